@@ -1,0 +1,1 @@
+"""Two real Hive warehouses and a real Kafka broker on loopback."""
