@@ -1,0 +1,125 @@
+//! Puts a commit's files in place, where no reader sees them before the commit.
+
+use std::collections::BTreeMap;
+
+use futures::{StreamExt, TryStreamExt, stream};
+use hivereplay_events::{TxnId, WriteId};
+
+use super::Failure;
+use crate::acid::{AcidFolder, DataPath, Marker};
+use crate::copy::{Copier, STREAMS, Transfer};
+use crate::error::{ErrorKind, Result, Tolerate};
+use crate::metastore::WriteNotice;
+use crate::plan::{Commit, Route, Write};
+use crate::storage::walk;
+
+/// Copies the files, and returns a notice for each partition written. `target_txn` is the commit's id on the target.
+pub async fn place(copier: &Copier, commit: &Commit, target_txn: Option<TxnId>) -> Result<Vec<WriteNotice>, Failure> {
+    let placed = stream::iter(0..commit.writes.len()).map(|index| async move {
+        let write = &commit.writes[index];
+        place_write(copier, write, target_txn).await.map_err(|failure| failure.about(&write.route.source))
+    });
+    placed.buffered(STREAMS).try_concat().await
+}
+
+/// Whether placing the files takes the commit's id on the target.
+pub fn needs_target_txn(commit: &Commit) -> bool {
+    commit.writes.iter().any(|write| {
+        let is_base =
+            |path: &String| DataPath::parse(path, write.route.partition_keys).is_some_and(|path| path.folder.is_base());
+        write.is_lowest_open
+            && (!write.truncated.is_empty() || write.files.as_ref().is_none_or(|files| files.iter().any(is_base)))
+    })
+}
+
+async fn place_write(copier: &Copier, write: &Write, target_txn: Option<TxnId>) -> Result<Vec<WriteNotice>, Failure> {
+    let route = &write.route;
+    let (found, found_empty_bases);
+    let (files, empty_bases): (&[String], &[String]) = match &write.files {
+        Some(files) => (files, &[]),
+        None => {
+            (found, found_empty_bases) = find_files(copier, write).await?;
+            (&found, &found_empty_bases)
+        }
+    };
+    // A base that readers would take as committed gets a suffix that hides it until the target's own commit.
+    let folder_name = |folder: AcidFolder| {
+        AcidFolder { visible_with: target_txn.filter(|_| folder.is_base() && write.is_lowest_open), ..folder }
+            .to_string()
+    };
+    let (mut transfers, mut notices) = (Vec::new(), BTreeMap::new());
+    let mut add = |partition: &str, subfolder: String, transfer: Transfer| {
+        notices.entry(partition.to_owned()).or_insert_with(|| {
+            let (table, file) = (route.target.clone(), transfer.destination());
+            WriteNotice { table, write_id: write.id, partition: partition.to_owned(), subfolder, file }
+        });
+        transfers.push(transfer);
+    };
+    for (source_path, path) in
+        files.iter().filter_map(|file| Some((file, DataPath::parse(file, route.partition_keys)?)))
+    {
+        let in_partition = walk::below(&folder_name(path.folder), path.file);
+        let transfer = Transfer::File {
+            from: route.from.join(source_path),
+            to: route.to.join(path.partition).join(&in_partition),
+        };
+        add(path.partition, in_partition.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned(), transfer);
+    }
+    // An empty base has the effect of a truncate whichever way the source made it, and takes effect at the commit.
+    for partition in write.truncated.iter().chain(empty_bases) {
+        let name = folder_name(AcidFolder::base(write.id));
+        add(
+            partition,
+            name.clone(),
+            Transfer::Marker { base: route.to.join(partition).join(&name), marker: Marker::Truncated },
+        );
+    }
+    match copier.transfer(transfers).await {
+        Err(error) if error.kind == ErrorKind::NotFound => Err(Failure::table(&route.source, error)),
+        other => Ok(other.map(|()| notices.into_values().collect())?),
+    }
+}
+
+/// For a write whose files the source did not log: their paths, and the partitions in which it left an empty base.
+async fn find_files(copier: &Copier, write: &Write) -> Result<(Vec<String>, Vec<String>), Failure> {
+    let route = &write.route;
+    let (mut files, mut empty_bases) = (Vec::new(), Vec::new());
+    for (partition, folders) in
+        walk::folders_around(&*copier.source, &route.from, route.partition_keys, &[write.id]).await?
+    {
+        if let Some(cover) = folders.iter().find(|folder| may_have_replaced(folder, write.id, &folders)) {
+            let cover = walk::below(&partition, &cover.to_string());
+            return Err(Failure::table(
+                &route.source,
+                format!("the files of write {} may have gone into {cover}", write.id),
+            ));
+        }
+        for folder in folders.iter().filter(|folder| folder.is_written_by(write.id)) {
+            let path = walk::below(&partition, &folder.to_string());
+            let found = walk::data_files(&*copier.source, &route.from.join(&path)).await?;
+            if found.is_empty() && folder.is_base() {
+                empty_bases.push(partition.clone());
+            }
+            files.extend(found.into_iter().map(|(file, _)| walk::below(&path, &file)));
+        }
+    }
+    Ok((files, empty_bases))
+}
+
+/// Whether `folder` makes a listing unfit to say what write `id` wrote beside it.
+fn may_have_replaced(folder: &AcidFolder, id: WriteId, siblings: &[AcidFolder]) -> bool {
+    // After a later overwrite the cleaner takes all older folders, so one that is left shows that it has not run.
+    let is_uncleaned_overwrite =
+        folder.is_base() && !folder.is_compacted() && siblings.iter().any(|older| older.last <= id);
+    folder.covers(id) && !folder.is_written_by(id) && !is_uncleaned_overwrite
+}
+
+pub async fn discard(copier: &Copier, route: &Route, ids: &[WriteId]) -> Result<()> {
+    let found = walk::folders_around(&*copier.target, &route.to, route.partition_keys, ids).await;
+    for (partition, folders) in found.tolerate(ErrorKind::NotFound)?.unwrap_or_default() {
+        for folder in folders.iter().filter(|folder| folder.first == folder.last && ids.contains(&folder.last)) {
+            copier.target.remove(&route.to.join(&partition).join(&folder.to_string())).await?;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,3 @@
+pub async fn run(_d: std::time::Duration) -> Result<(), super::CliError> {
+    Ok(())
+}

@@ -1,0 +1,84 @@
+//! When the target may vouch for statistics: only after the commit of a write that had its table to itself.
+//!
+//! Hive answers `count(*)`, `min` and `max` from statistics that are marked as exact, and events carry that mark before
+//! their transaction has committed. So every image is sent without it, and the mark follows the commit.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use hivereplay_events::objects::{Accuracy, ColumnStatistics};
+use hivereplay_events::{TableName, WriteId};
+
+use super::state::{Image, OpenWrite, Statistics};
+use super::{Planner, Route};
+
+impl Planner {
+    pub(super) fn note_image(
+        &mut self,
+        table: &TableName,
+        partition: &str,
+        image: Image,
+        accuracy: Accuracy,
+        id: WriteId,
+    ) {
+        if !accuracy.row_count {
+            self.trust_count_again(table, partition);
+        }
+        if let Some(statistics) = self.reported(table, partition, id) {
+            (statistics.image, statistics.accuracy) = (Some(image), accuracy);
+        }
+    }
+
+    pub(super) fn note_columns(
+        &mut self,
+        table: &TableName,
+        mut columns: ColumnStatistics,
+        accuracy: Accuracy,
+        id: WriteId,
+    ) {
+        if self.route_for_event(table).is_none() || columns.engine() != "hive" {
+            return;
+        }
+        if let Some(statistics) = self.reported(table, columns.partition(), id) {
+            statistics.columns.take().into_iter().for_each(|earlier| columns.inherit(earlier));
+            (statistics.columns, statistics.accuracy) = (Some(columns), accuracy);
+        }
+    }
+
+    /// What write `id` has reported so far. A change by anyone else spoils what the open writes will report.
+    fn reported(&mut self, table: &TableName, partition: &str, id: WriteId) -> Option<&mut Statistics> {
+        if self.open_writes(table).all(|(_, open)| open != id) {
+            self.mark_concurrent(table);
+        }
+        Some(self.open_write_mut(table, id)?.statistics.entry(partition.to_owned()).or_default())
+    }
+
+    pub(super) fn mark_concurrent(&mut self, table: &TableName) {
+        for (_, id) in self.open_writes(table).collect::<Vec<_>>() {
+            self.open_write_mut(table, id).into_iter().for_each(|write| write.alone = false);
+        }
+    }
+
+    /// The source has dropped or reset the count, so any count that it vouches for later is a new one.
+    pub(super) fn trust_count_again(&mut self, table: &TableName, partition: &str) {
+        if self.state.tables.get(table).is_some_and(|state| state.miscounted.contains(partition)) {
+            self.state.tables.entry(table).miscounted.remove(partition);
+        }
+    }
+
+    /// Plans the statistics of a write that is about to commit into `partitions`.
+    pub(super) fn settle_statistics(&mut self, route: &Arc<Route>, write: OpenWrite, mut partitions: BTreeSet<&str>) {
+        let miscounted = &self.state.tables[&route.source].miscounted;
+        let is_exact =
+            |name: &str, reported: &Statistics| write.alone && reported.image.is_some() && !miscounted.contains(name);
+        let (exact, doubtful): (Vec<_>, Vec<_>) =
+            write.statistics.into_iter().partition(|(name, reported)| is_exact(name, reported));
+        // The alter that brought an image has already withdrawn the mark.
+        exact.iter().for_each(|(name, _)| _ = partitions.remove(name.as_str()));
+        let doubtful = doubtful.iter().map(|(name, _)| name.as_str());
+        self.builder.distrust(route, partitions.into_iter().chain(doubtful), write.id);
+        for (name, statistics) in exact {
+            self.builder.trust(route, name, statistics, write.id);
+        }
+    }
+}
