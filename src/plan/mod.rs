@@ -43,7 +43,11 @@ impl Planner {
     }
 
     pub fn knows_tables_of(&self, database: &str) -> bool {
-        self.state.tables.range(TableName::new(database, "")..).next().is_some_and(|(name, _)| name.database == database)
+        self.state
+            .tables
+            .range(TableName::new(database, "")..)
+            .next()
+            .is_some_and(|(name, _)| name.database == database)
     }
 
     /// Plans the events that follow the cursor.

@@ -141,7 +141,8 @@ async fn first_start(board: &Board) -> Saved {
 async fn warehouse(metastore: &Metastore) -> Result<Warehouse> {
     let default = metastore.database("default").await?;
     // Every metastore has it, so its absence means that we would not see the policy's databases either.
-    let default = default.ok_or_else(|| metastore.service().refused("it shows no database `default`; check this user's rights"))?;
+    let default = default
+        .ok_or_else(|| metastore.service().refused("it shows no database `default`; check this user's rights"))?;
     // A root without a scheme is on the default file system, which only the location of `default` gives away.
     let file_system =
         Location::parse(default.0.text(Database::LOCATION).unwrap_or_default()).map(|location| location.root());
