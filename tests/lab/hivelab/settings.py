@@ -26,6 +26,7 @@ _ACID: Settings = {
 _QUERIES_INSIDE_THE_DRIVER: Settings = {
     "hive.exec.submitviachild": "false",
     "hive.exec.submit.local.task.via.child": "false",
+    "hive.query.results.cache.enabled": "false",  # a test must see the files, not an earlier answer
     "hive.tez.container.size": 256,
     "mapreduce.framework.name": "local",
     "mapreduce.task.io.sort.mb": 16,
@@ -131,8 +132,11 @@ def _hive_site(lab: Lab, side: str) -> Settings:
         "hive.repl.rootdir": f"{root}/repl",
         "hive.repl.replica.functions.root.dir": f"{root}/functions",
         "hive.user.install.directory": f"{root}/tmp/user",
-        "hive.exec.scratchdir": f"{root}/tmp/hive",
+        # On the default file system. Tez also makes the same path locally, so it has to lie inside the lab.
+        "hive.exec.scratchdir": lab.path(side, "queries"),
         "hive.exec.local.scratchdir": lab.path(side, "scratch"),
+        "mapreduce.jobtracker.staging.root.dir": lab.path(side, "staging"),
+        "mapreduce.jobtracker.system.dir": lab.path(side, "system"),
         "tez.staging-dir": f"{root}/tmp/tez",
     }
     common = {**_ACID, **_QUERIES_INSIDE_THE_DRIVER, **_SHORT_POLLS}
