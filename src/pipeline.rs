@@ -167,18 +167,22 @@ impl Pipeline {
         Ok(Self { observer, intake, policies, stop })
     }
 
-    /// Runs until `until` is ready, and then stops cleanly. A stage's panic goes on from here: a replicator with a
-    /// broken invariant must not carry on.
-    pub async fn run_until<T>(mut self, until: impl Future<Output = T>) -> T {
+    /// Waits for `until`. A stage's panic goes on from here: a replicator with a broken invariant must not carry on.
+    pub async fn supervise<T>(&mut self, until: impl Future<Output = T>) -> T {
         let mut until = std::pin::pin!(until);
-        let outcome = loop {
+        loop {
             tokio::select! {
                 biased;
                 Some(ended) = self.intake.join_next() => crate::joined(ended),
                 Some(ended) = self.policies.join_next() => crate::joined(ended),
-                outcome = &mut until => break outcome,
+                outcome = &mut until => return outcome,
             }
-        };
+        }
+    }
+
+    /// Supervises until `until` is ready, and then stops cleanly.
+    pub async fn run_until<T>(mut self, until: impl Future<Output = T>) -> T {
+        let outcome = self.supervise(until).await;
         self.stop.cancel();
         self.intake.shutdown().await;
         tokio::time::timeout(STOP_GRACE, self.policies.join_all()).await.ok();

@@ -87,7 +87,7 @@ async fn find_files(copier: &Copier, write: &Write) -> Result<(Vec<String>, Vec<
     for (partition, folders) in
         walk::folders_around(&*copier.source, &route.from, route.partition_keys, &[write.id]).await?
     {
-        if let Some(cover) = folders.iter().find(|folder| may_have_replaced(folder, write.id, &folders)) {
+        if let Some(cover) = folders.iter().find(|folder| may_have_replaced(folder, write, &partition, &folders)) {
             let cover = walk::below(&partition, &cover.to_string());
             return Err(Failure::table(
                 &route.source,
@@ -106,12 +106,13 @@ async fn find_files(copier: &Copier, write: &Write) -> Result<(Vec<String>, Vec<
     Ok((files, empty_bases))
 }
 
-/// Whether `folder` makes a listing unfit to say what write `id` wrote beside it.
-fn may_have_replaced(folder: &AcidFolder, id: WriteId, siblings: &[AcidFolder]) -> bool {
+/// Whether `folder` makes a listing unfit to say what the write wrote beside it.
+fn may_have_replaced(folder: &AcidFolder, write: &Write, partition: &str, siblings: &[AcidFolder]) -> bool {
+    let is_overwrite = folder.is_base() && !folder.is_compacted();
     // After a later overwrite the cleaner takes all older folders, so one that is left shows that it has not run.
-    let is_uncleaned_overwrite =
-        folder.is_base() && !folder.is_compacted() && siblings.iter().any(|older| older.last <= id);
-    folder.covers(id) && !folder.is_written_by(id) && !is_uncleaned_overwrite
+    let is_uncleaned = siblings.iter().any(|older| older.last <= write.id);
+    let is_harmless = is_overwrite && (is_uncleaned || write.touched.iter().all(|touched| touched != partition));
+    folder.covers(write.id) && !folder.is_written_by(write.id) && !is_harmless
 }
 
 pub async fn discard(copier: &Copier, route: &Route, ids: &[WriteId]) -> Result<()> {

@@ -7,16 +7,12 @@ use hivereplay_events::objects::Database;
 use hivereplay_events::{EventId, TableName, TxnId, WriteId};
 
 use super::state::OpenWrite;
-use super::{Batch, Commit, Hold, HoldKind, Obstacle, Planner, Rejection, Route, Step, TableStep, Txn};
+use super::{Batch, Commit, Hold, HoldKind, Obstacle, Planner, Rejection, Route, Step, TableStep, Txn, is_table};
 
 /// The reason of every hold of the kind [`HoldKind::Bootstrap`].
 pub const FIRST_COPY: &str = "its first copy is under way";
 
 impl Planner {
-    pub fn holds(&self) -> impl Iterator<Item = (&TableName, &Hold)> {
-        self.state.tables.iter().filter_map(|(name, state)| Some((name, state.hold.as_ref()?)))
-    }
-
     /// Holds a table, or adds to its hold. The reason given is the latest of those that a snapshot can mend, or the
     /// first that none can.
     pub fn hold(&mut self, table: &TableName, obstacle: Obstacle, since: EventId) {
@@ -45,9 +41,9 @@ impl Planner {
     pub fn select(&mut self, databases: &[Database], on_source: &[TableName]) -> Batch {
         self.batch(|planner| {
             databases.iter().for_each(|database| planner.put_database(database));
-            let selected = |table: &TableName| match table.table.starts_with('(') {
-                true => planner.scope.rule(&table.database).is_some(),
-                false => planner.scope.selects(table),
+            let selected = |table: &TableName| match is_table(table) {
+                false => planner.scope.rule(&table.database).is_some(),
+                true => planner.scope.selects(table),
             };
             let unwanted: Vec<_> = planner.state.tables.keys().filter(|table| !selected(table)).cloned().collect();
             let new = on_source.iter().filter(|table| selected(table) && !planner.state.tables.contains_key(table));

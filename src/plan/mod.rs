@@ -42,14 +42,6 @@ impl Planner {
         self.state.position.cursor
     }
 
-    pub fn knows_tables_of(&self, database: &str) -> bool {
-        self.state
-            .tables
-            .range(TableName::new(database, "")..)
-            .next()
-            .is_some_and(|(name, _)| name.database == database)
-    }
-
     /// Plans the events that follow the cursor.
     pub fn plan(&mut self, events: &[Event]) -> Batch {
         self.batch(|planner| {
@@ -147,3 +139,8 @@ impl Planner {
 /// What stands in the place of a table's name in a hold on a database's functions, or on the database itself.
 pub const FUNCTIONS: &str = "(functions)";
 const WHOLE_DATABASE: &str = "(database)";
+
+/// Whether a held name is a table's, and not one of the two above.
+pub fn is_table(name: &TableName) -> bool {
+    ![FUNCTIONS, WHOLE_DATABASE].contains(&name.table.as_str())
+}

@@ -19,6 +19,16 @@ pub struct State {
     pub txns: Tracked<TxnId, Txn>,
 }
 
+impl State {
+    pub fn holds(&self) -> impl Iterator<Item = (&TableName, &Hold)> {
+        self.tables.iter().filter_map(|(name, state)| Some((name, state.hold.as_ref()?)))
+    }
+
+    pub fn knows_tables_of(&self, database: &str) -> bool {
+        self.tables.range(TableName::new(database, "")..).next().is_some_and(|(name, _)| name.database == database)
+    }
+}
+
 #[derive(Debug, Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 pub struct Position {
     /// The last event planned.

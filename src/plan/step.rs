@@ -88,6 +88,8 @@ pub struct Write {
     pub id: WriteId,
     /// Paths below the table's folder, or `None` if only a listing can tell.
     pub files: Option<Vec<String>>,
+    /// If its files are unknown: the partitions that it added or altered, as Hive does with each that it writes to.
+    pub touched: Vec<String>,
     /// The partitions that it empties; an empty name stands for a table without any.
     pub truncated: Vec<String>,
     /// Readers take a base as committed once no *lower* write id is open. On the source a lock keeps them out.
@@ -97,7 +99,7 @@ pub struct Write {
 impl Write {
     /// A write whose files are in place already.
     pub fn in_place(route: Arc<Route>, id: WriteId) -> Self {
-        Self { route, id, files: Some(Vec::new()), truncated: Vec::new(), is_lowest_open: false }
+        Self { route, id, files: Some(Vec::new()), touched: Vec::new(), truncated: Vec::new(), is_lowest_open: false }
     }
 }
 

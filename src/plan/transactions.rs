@@ -180,10 +180,11 @@ impl Planner {
         let (id, mut truncated) = (write.id, std::mem::take(&mut write.truncated));
         truncated.sort();
         truncated.dedup();
+        let touched = write.statistics.keys().filter(|_| files.is_none()).cloned().collect();
         let paths = files.iter().flatten().filter_map(|path| DataPath::parse(path, route.partition_keys));
         self.settle_statistics(&route, write, paths.map(|path| path.partition).collect());
         let is_lowest_open = self.open_writes(table).all(|(_, other)| other > id);
-        Write { route, id, files, truncated, is_lowest_open }
+        Write { route, id, files, touched, truncated, is_lowest_open }
     }
 }
 

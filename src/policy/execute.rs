@@ -2,14 +2,12 @@
 
 use std::time::Duration;
 
-use hivereplay_events::TableName;
-
 use super::{Halt, Runner};
 use crate::apply::Failure;
 use crate::error::ErrorKind;
 use crate::failpoint;
-use crate::plan::{Batch, Hold, HoldKind, Rejection};
-use crate::status::{PolicyState, TableNote};
+use crate::plan::{Batch, Rejection};
+use crate::status::PolicyState;
 
 /// Hive gives the same error for a passing fault as for a lasting one, so only repetition tells them apart.
 const REFUSALS_BEFORE_HOLD: u32 = 3;
@@ -104,27 +102,7 @@ impl Runner {
         Ok(())
     }
 
-    /// Posts the state of the target: the planner's, less what `pending` has yet to do.
     pub(super) fn publish(&self, pending: Option<&Batch>) {
-        let healing = pending.into_iter().flat_map(|batch| &batch.healed).map(|(table, hold)| (table, hold));
-        let (unprotected, held): (Vec<_>, Vec<_>) =
-            self.planner.holds().chain(healing).partition(|(_, hold)| hold.kind == HoldKind::Unprotected);
-        let notes = |holds: &[(&TableName, &Hold)]| {
-            let note =
-                |(table, hold): &(_, &Hold)| TableNote { table: format!("{table}"), reason: hold.reason.clone() };
-            holds.iter().map(note).collect::<Vec<_>>()
-        };
-        self.board.update(|report| {
-            report.advance_to(pending.map_or(self.planner.cursor(), |batch| batch.after));
-            report.held_since = held.iter().map(|(_, hold)| hold.since).min();
-            if report.held_since == Some(Hold::ALWAYS) {
-                report.proven = None;
-            }
-            report.bootstrapping = held.iter().any(|(_, hold)| hold.kind == HoldKind::Bootstrap);
-            report.tables = self.planner.state.tables.keys().filter(|name| !name.table.starts_with('(')).count();
-            report.set_held(notes(&held));
-            report.unprotected = notes(&unprotected);
-            report.absent_databases.retain(|name| !self.planner.knows_tables_of(name));
-        });
+        self.board.show(&self.planner.state, pending);
     }
 }

@@ -91,7 +91,7 @@ impl Runner {
 
     /// The tables that are due, with their partners; or when the first will be.
     fn next_tables(&mut self) -> Result<BTreeSet<TableName>, Instant> {
-        let holds: BTreeMap<_, _> = self.planner.holds().collect();
+        let holds: BTreeMap<_, _> = self.planner.state.holds().collect();
         self.resync.retries.retain(|table, _| holds.contains_key(table));
         let can_heal = |table: &TableName| holds.get(table).is_none_or(|hold| hold.heals());
         let now = Instant::now();

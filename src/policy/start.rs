@@ -43,10 +43,10 @@ impl Policy {
             let applied = unfinished.as_ref().map_or(state.position.cursor, |batch| batch.after);
             board.source.set_cursor(board.name(), applied);
             board.update(|report| {
-                report.applied = Some(applied);
                 report.proven = progress.replicated_through.map(Moment::from_millis);
                 report.last_write = progress.last_write.clone();
             });
+            board.show(state, unfinished.as_ref());
         }
         Ok(Self { board, target, target_storage, journal, saved })
     }

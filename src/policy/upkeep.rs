@@ -114,7 +114,7 @@ impl Runner {
     async fn find_absent_databases(&self) -> Result<()> {
         let mut absent = Vec::new();
         for name in self.planner.scope().databases.iter().map(DatabaseRule::source) {
-            if !self.planner.knows_tables_of(name) && self.source.metastore.database(name).await?.is_none() {
+            if !self.planner.state.knows_tables_of(name) && self.source.metastore.database(name).await?.is_none() {
                 absent.push(name.to_owned());
             }
         }

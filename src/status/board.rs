@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::Duration;
 
-use hivereplay_events::EventId;
+use hivereplay_events::{EventId, TableName};
 use tokio::sync::watch;
 
 use super::{PolicyState, PolicyStatus, TableNote, WriteStatus};
@@ -13,7 +13,7 @@ use crate::clock::{Clock, Moment, date_time};
 use crate::config::Policy;
 use crate::health::Health;
 use crate::journal::LastWrite;
-use crate::plan::{Commit, FIRST_COPY};
+use crate::plan::{Batch, Commit, FIRST_COPY, Hold, HoldKind, State, is_table};
 use crate::source::Source;
 
 #[derive(Debug, Clone, Default)]
@@ -55,7 +55,7 @@ impl Report {
     }
 
     /// Logs the difference, so that no hold begins or ends in silence.
-    pub fn set_held(&mut self, held: Vec<TableNote>) {
+    fn set_held(&mut self, held: Vec<TableNote>) {
         if held == self.held {
             return;
         }
@@ -77,7 +77,7 @@ impl Report {
         self.absent_databases = absent;
     }
 
-    pub fn advance_to(&mut self, event: EventId) {
+    fn advance_to(&mut self, event: EventId) {
         self.events_applied += self.applied.map_or(0, |applied| (event.0 - applied.0).max(0) as u64);
         self.applied = self.applied.max(Some(event));
     }
@@ -106,6 +106,27 @@ impl Board {
         self.report.send_modify(|report| {
             report.proven = self.through(report);
             change(report);
+        });
+    }
+
+    /// Posts the state of the target: the planner's, less what `pending` has yet to do.
+    pub fn show(&self, state: &State, pending: Option<&Batch>) {
+        let healing = pending.into_iter().flat_map(|batch| &batch.healed).map(|(table, hold)| (table, hold));
+        let (unprotected, held): (Vec<_>, Vec<_>) =
+            state.holds().chain(healing).partition(|(_, hold)| hold.kind == HoldKind::Unprotected);
+        let note =
+            |(table, hold): &(&TableName, &Hold)| TableNote { table: table.to_string(), reason: hold.reason.clone() };
+        self.update(|report| {
+            report.advance_to(pending.map_or(state.position.cursor, |batch| batch.after));
+            report.held_since = held.iter().map(|(_, hold)| hold.since).min();
+            if report.held_since == Some(Hold::ALWAYS) {
+                report.proven = None;
+            }
+            report.bootstrapping = held.iter().any(|(_, hold)| hold.kind == HoldKind::Bootstrap);
+            report.tables = state.tables.keys().filter(|name| is_table(name)).count();
+            report.set_held(held.iter().map(note).collect());
+            report.unprotected = unprotected.iter().map(note).collect();
+            report.absent_databases.retain(|name| !state.knows_tables_of(name));
         });
     }
 
