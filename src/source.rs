@@ -21,6 +21,7 @@ use crate::storage::ReadStorage;
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 /// How long the log may stand still behind the source before the relay is blamed.
 const RELAY_PATIENCE: Duration = Duration::from_secs(5);
+const LISTENER_INTERVAL: Duration = Duration::from_secs(5);
 const DIVERGED_KEY: &str = "diverged";
 
 pub struct Source {
@@ -110,16 +111,23 @@ impl Source {
 
     pub async fn watch(self: Arc<Self>, clock: Arc<dyn Clock>, health: Health) {
         let (mut reporter, mut stall) = (health.reporter(self.task("watch")), health.reporter(self.task("delivery")));
-        let mut anchor = None;
+        let (mut anchor, mut listener_due) = (None, Instant::now());
         let mut moved = (self.logged(), Instant::now());
         while self.divergence().is_none() {
-            match self.sample(&*clock, &mut anchor).await {
-                Ok(()) => reporter.clear(),
-                Err(error) => {
-                    reporter.back_off(&error).await;
-                    continue;
+            let sample = async {
+                if Instant::now() >= listener_due {
+                    self.metastore.check_listener().await?;
+                    listener_due = Instant::now() + LISTENER_INTERVAL;
                 }
+                self.sample(&*clock, &mut anchor).await
+            };
+            if let Err(error) = sample.await {
+                // It may come back with other settings.
+                listener_due = Instant::now();
+                reporter.back_off(&error).await;
+                continue;
             }
+            reporter.clear();
             let explained = ["ingest", "relay"].iter().any(|job| health.problem_of(&self.task(job)).is_some());
             if explained || self.logged() != moved.0 || self.logged() == self.newest() {
                 moved = (self.logged(), Instant::now());

@@ -105,6 +105,14 @@ pub trait Stored: Parameters + Clone {
         }
     }
 
+    fn serde_parameters(&self) -> BTreeMap<&str, &str> {
+        self.descriptor().and_then(|descriptor| descriptor.child(7)).map(|serde| serde.text_map(3)).unwrap_or_default()
+    }
+
+    fn is_list_bucketed(&self) -> bool {
+        self.descriptor().is_some_and(|descriptor| descriptor.flag(12))
+    }
+
     /// The write that last changed the object, or 0.
     fn write_id(&self) -> WriteId {
         WriteId(self.fields().integer(Self::WRITE_ID).unwrap_or(0).max(0))
@@ -233,6 +241,16 @@ impl ColumnStatistics {
 
     pub fn columns(&self) -> impl Iterator<Item = &str> {
         self.0.children(Self::COLUMNS).filter_map(|column| column.text(1))
+    }
+
+    /// The columns of an ordered type that have no lowest value, because they have no value at all.
+    pub fn columns_without_bounds(&self) -> impl Iterator<Item = &str> {
+        // Integers, doubles, decimals, dates and timestamps.
+        let lacks_bounds = |data: &Struct| {
+            [2, 3, 6, 7, 8].iter().any(|kind| data.child(*kind).is_some_and(|of_kind| of_kind.get(1).is_none()))
+        };
+        let columns = self.0.children(Self::COLUMNS).filter(move |column| column.child(3).is_some_and(lacks_bounds));
+        columns.filter_map(|column| column.text(1))
     }
 
     pub fn retain_columns(&mut self, keep: impl Fn(&str) -> bool) {

@@ -118,7 +118,7 @@ fn may_have_replaced(folder: &AcidFolder, write: &Write, partition: &str, siblin
 pub async fn discard(copier: &Copier, route: &Route, ids: &[WriteId]) -> Result<()> {
     let found = walk::folders_around(&*copier.target, &route.to, route.partition_keys, ids).await;
     for (partition, folders) in found.tolerate(ErrorKind::NotFound)?.unwrap_or_default() {
-        for folder in folders.iter().filter(|folder| folder.first == folder.last && ids.contains(&folder.last)) {
+        for folder in folders.iter().filter(|folder| ids.iter().any(|id| (folder.first..=folder.last).contains(id))) {
             copier.target.remove(&route.to.join(&partition).join(&folder.to_string())).await?;
         }
     }

@@ -91,7 +91,11 @@ impl Applier {
                     }
                 }
             }
-            TableStep::Discard(ids) => files::discard(&self.copier, route, ids).await?,
+            TableStep::Discard(ids, ours) => {
+                let found = target.write_ids_of(name).await?;
+                ids.retain(|id| *id > found.highest || (*id <= *ours && !found.is_committed(*id)));
+                files::discard(&self.copier, route, ids).await?;
+            }
         }
         Ok(())
     }

@@ -20,7 +20,7 @@ pub struct Reading {
 /// A table that does not exist reads as empty.
 pub async fn read(metastore: &Metastore, storage: &dyn ReadStorage, name: &TableName) -> Result<Reading> {
     let Some(table) = metastore.table(name).await? else { return Ok(Reading::default()) };
-    let write_ids = metastore.write_ids(vec![name.clone()]).await?.remove(name).unwrap_or_default();
+    let write_ids = metastore.write_ids_of(name).await?;
     let reader = Reader { storage, write_ids, txns: metastore.transactions().await? };
     let mut reading = Reading::default();
     if table.partition_keys().next().is_none() {

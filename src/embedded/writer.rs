@@ -91,7 +91,8 @@ impl Writer {
     }
 
     pub async fn commit(&self, txn: TxnId) -> Result<()> {
-        self.metastore.request("commit_txn", Struct::new().with(1, txn), &[]).await.map(drop)
+        // Field 6 says that no exclusive lock has ruled out a conflict.
+        self.metastore.request("commit_txn", Struct::new().with(1, txn).with(6, false), &[]).await.map(drop)
     }
 
     pub async fn abort(&self, txn: TxnId) -> Result<()> {
@@ -145,7 +146,7 @@ impl Writer {
     async fn update_statistics(&self, statement: &Statement, id: WriteId) -> Result<()> {
         let name = &statement.table;
         let mut table = self.metastore.table(name).await?.unwrap_or_default();
-        let mut seen = self.metastore.write_ids(vec![name.clone()]).await?.remove(name).unwrap_or_default();
+        let mut seen = self.metastore.write_ids_of(name).await?;
         seen.open.remove(&id);
         let listed = |ids: &std::collections::BTreeSet<WriteId>| {
             ids.iter().map(WriteId::to_string).collect::<Vec<_>>().join(",")

@@ -14,6 +14,7 @@ use hivereplay_events::thrift::binary::{Message, MessageKind};
 use tokio::sync::OnceCell;
 
 use crate::error::{ErrorKind, Result, Service};
+pub use notifications::{LISTENER, LISTENERS_SETTING};
 pub use tcp::{TcpTransport, read_message};
 pub use transactions::{Replay, WriteNotice};
 pub use visibility::Visibility;

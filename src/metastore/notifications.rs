@@ -6,7 +6,18 @@ use hivereplay_events::{EventId, Notification, TxnId, WriteInfo};
 use super::Metastore;
 use crate::error::Result;
 
+pub const LISTENERS_SETTING: &str = "hive.metastore.transactional.event.listeners";
+pub const LISTENER: &str = "org.apache.hive.hcatalog.listener.DbNotificationListener";
+
 impl Metastore {
+    /// A metastore without the listener logs nothing, and would pass for an idle one.
+    pub async fn check_listener(&self) -> Result<()> {
+        if self.setting(LISTENERS_SETTING).await?.contains("DbNotificationListener") {
+            return Ok(());
+        }
+        Err(self.service.refused(format!("it logs no events; add {LISTENER} to {LISTENERS_SETTING}, and restart it")))
+    }
+
     pub async fn newest_event_id(&self) -> Result<EventId> {
         let reply = self.call("get_current_notificationEventId", Struct::new(), &[]).await?;
         reply.child(0).and_then(|newest| newest.integer(1)).map(EventId).ok_or_else(|| self.malformed("no event id"))

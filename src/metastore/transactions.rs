@@ -63,6 +63,10 @@ impl Metastore {
         Ok(states)
     }
 
+    pub async fn write_ids_of(&self, table: &TableName) -> Result<Visibility<WriteId>> {
+        Ok(self.write_ids(vec![table.clone()]).await?.remove(table).unwrap_or_default())
+    }
+
     /// When Hive remembers no committed write of a table, it reports only the lowest uncommitted one. To hear of the
     /// others, ask as if half of the uncommitted transactions had committed, halving them in enough ways to part any two.
     async fn find_untold_write_ids(&self, table: &TableName, state: &mut Visibility<WriteId>) -> Result<()> {

@@ -202,7 +202,7 @@ impl Planner {
         }
         // Hive takes no word on statistics without a write id.
         for (name, statistics) in images.exact.into_iter().filter(|_| highest > WriteId(0)) {
-            self.builder.trust(route, name, statistics, highest);
+            self.trust(route, name, statistics, highest);
         }
         // These have missed images while the table was held.
         self.mark_concurrent(&route.source);
@@ -214,14 +214,7 @@ impl Planner {
         let free = self.state.txns.iter().filter(|(_, txn)| txn.writes.keys().all(is_free));
         let mut order: Vec<_> = free.filter_map(|(id, txn)| Some((txn.stranded_at?, *id))).collect();
         order.sort();
-        for (_, id) in order {
-            let txn = self.state.txns.remove(&id).unwrap_or_default();
-            let allocated =
-                txn.writes.iter().filter(|(table, write)| write.id <= self.state.tables[table].target_highest);
-            let writes =
-                allocated.filter_map(|(table, write)| Some(Write::in_place(self.live_route(table)?, write.id)));
-            self.builder.push(Step::Commit(Arc::new(Commit { txn: id, origin: None, writes: writes.collect() })));
-        }
+        order.into_iter().for_each(|(_, id)| self.commit_in_place(id));
     }
 
     /// Brings the target's write ids up to the snapshot's. A jump makes every lower id read as committed, so it stops
@@ -252,5 +245,7 @@ impl Planner {
 }
 
 fn statistics_of(source: &impl Stored, image: Image) -> Statistics {
-    Statistics { image: Some(image), columns: source.column_statistics(), accuracy: source.accuracy() }
+    // An empty table's columns still have the bounds from before it was overwritten.
+    let columns = source.column_statistics().filter(|_| source.parameter("numRows") != Some("0"));
+    Statistics { image: Some(image), columns, accuracy: source.accuracy() }
 }

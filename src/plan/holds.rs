@@ -7,7 +7,10 @@ use hivereplay_events::objects::Database;
 use hivereplay_events::{EventId, TableName, TxnId, WriteId};
 
 use super::state::OpenWrite;
-use super::{Batch, Commit, Hold, HoldKind, Obstacle, Planner, Rejection, Route, Step, TableStep, Txn, is_table};
+use super::{
+    Batch, Commit, FUNCTIONS, Hold, HoldKind, Obstacle, Planner, Rejection, Route, Step, TableState, TableStep, Txn,
+    Write, is_table,
+};
 
 /// The reason of every hold of the kind [`HoldKind::Bootstrap`].
 pub const FIRST_COPY: &str = "its first copy is under way";
@@ -17,8 +20,14 @@ impl Planner {
     /// first that none can.
     pub fn hold(&mut self, table: &TableName, obstacle: Obstacle, since: EventId) {
         let Obstacle { kind, reason } = obstacle;
-        let fresh =
-            || Hold { kind, reason: reason.clone(), since, partners: BTreeSet::new(), truncated: BTreeMap::new() };
+        let fresh = || Hold {
+            kind,
+            reason: reason.clone(),
+            since,
+            partners: BTreeSet::new(),
+            truncated: BTreeMap::new(),
+            has_gaps: false,
+        };
         let hold = self.state.tables.entry(table).hold.get_or_insert_with(fresh);
         hold.since = hold.since.min(since);
         if kind > hold.kind || (hold.heals() && kind == hold.kind) {
@@ -27,10 +36,16 @@ impl Planner {
     }
 
     /// Holds something of a database that is not a table, under a name that no table can have.
-    pub fn hold_database(&mut self, database: &str, part: &str, obstacle: Obstacle, since: EventId) {
+    pub(super) fn hold_database(&mut self, database: &str, part: &str, obstacle: Obstacle) {
         if self.scope.rule(database).is_some() {
-            self.hold(&TableName::new(database, part), obstacle, since);
+            self.hold(&TableName::new(database, part), obstacle, self.cursor());
         }
+    }
+
+    /// No commit depends on a function, so they are named without holding anything back.
+    pub fn note_functions(&mut self, database: &str) {
+        let obstacle = Obstacle { kind: HoldKind::Unprotected, ..Obstacle::unsupported("the database has functions") };
+        self.hold_database(database, FUNCTIONS, obstacle);
     }
 
     pub(super) fn await_bootstrap(&mut self, table: &TableName, since: EventId) {
@@ -53,6 +68,7 @@ impl Planner {
     }
 
     pub(super) fn forget(&mut self, table: &TableName) {
+        self.discard_uncommitted(table);
         self.state.tables.remove(table);
         let writers = self.state.txns.iter().filter(|(_, txn)| txn.writes.contains_key(table));
         for id in writers.map(|(id, _)| *id).collect::<Vec<_>>() {
@@ -63,6 +79,50 @@ impl Planner {
                 self.builder.push(Step::Abort(id));
             }
         }
+    }
+
+    fn discard_uncommitted(&mut self, table: &TableName) {
+        let ids: Vec<_> = self.state.txns.values().filter_map(|txn| Some(txn.writes.get(table)?.id)).collect();
+        if let Some(state) = self.state.tables.get(table).filter(|_| !ids.is_empty())
+            && let Some(route) = &state.route
+        {
+            self.builder.push_for(route, TableStep::Discard(ids, state.target_highest));
+        }
+    }
+
+    /// Ends, without their files, the stranded transactions that no snapshot will ever complete: while one is open,
+    /// the target's cleaner removes nothing, from any table. No copy may be under way.
+    pub fn abandon_hopeless_txns(&mut self) -> Batch {
+        self.batch(|planner| {
+            let is_hopeless = |table| {
+                planner
+                    .state
+                    .tables
+                    .get(table)
+                    .is_some_and(|state| state.hold.as_ref().is_some_and(|hold| !hold.heals()))
+            };
+            let stranded = planner
+                .state
+                .txns
+                .iter()
+                .filter(|(_, txn)| txn.stranded_at.is_some() && txn.writes.keys().all(is_hopeless));
+            let hopeless: Vec<(TxnId, Txn)> = stranded.map(|(id, txn)| (*id, txn.clone())).collect();
+            for table in hopeless.iter().flat_map(|(_, txn)| txn.writes.keys()).collect::<BTreeSet<_>>() {
+                planner.discard_uncommitted(table);
+                planner.state.tables.entry(table).hold.iter_mut().for_each(|hold| hold.has_gaps = true);
+            }
+            hopeless.into_iter().for_each(|(id, _)| planner.commit_in_place(id));
+        })
+    }
+
+    /// Commits a stranded transaction with whatever files lie on the target.
+    pub(super) fn commit_in_place(&mut self, id: TxnId) {
+        let txn = self.state.txns.remove(&id).unwrap_or_default();
+        let allocated = txn.writes.iter().filter_map(|(table, write)| {
+            let state = self.state.tables.get(table).filter(|state| write.id <= state.target_highest)?;
+            Some(Write::in_place(state.route.clone()?, write.id))
+        });
+        self.builder.push(Step::Commit(Arc::new(Commit { txn: id, origin: None, writes: allocated.collect() })));
     }
 
     /// Sets aside a committed transaction of which some table is held. Its other tables must not show their half of it.
@@ -96,7 +156,7 @@ impl Planner {
     pub fn reject(&mut self, batch: &mut Batch, rejection: Rejection) {
         let since = batch.after.next();
         let mut failed = BTreeSet::new();
-        let mut discards: BTreeMap<TableName, (Arc<Route>, Vec<WriteId>)> = BTreeMap::new();
+        let mut discards: BTreeMap<TableName, Vec<WriteId>> = BTreeMap::new();
         self.fail(batch, &mut failed, &rejection.table, &rejection.reason, since);
         for step in std::mem::take(&mut batch.steps) {
             match step {
@@ -107,8 +167,7 @@ impl Planner {
                     for write in &commit.writes {
                         self.fail(batch, &mut failed, &write.route.source, &reason, since);
                         if commit.origin.is_some() {
-                            let route = write.route.clone();
-                            discards.entry(route.source.clone()).or_insert((route, Vec::new())).1.push(write.id);
+                            discards.entry(write.route.source.clone()).or_default().push(write.id);
                         }
                     }
                     self.strand_planned(&commit, since);
@@ -116,9 +175,9 @@ impl Planner {
                 step => batch.steps.push_back(step),
             }
         }
-        for (route, ids) in discards.into_values() {
-            if self.state.tables[&route.source].route.is_some() {
-                batch.steps.push_front(Step::Table(route, TableStep::Discard(ids)));
+        for (table, ids) in discards {
+            if let TableState { route: Some(route), target_highest, .. } = &self.state.tables[&table] {
+                batch.steps.push_front(Step::Table(route.clone(), TableStep::Discard(ids, *target_highest)));
             }
         }
     }

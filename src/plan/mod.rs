@@ -10,6 +10,8 @@ mod scope;
 mod state;
 mod statistics;
 mod step;
+#[cfg(test)]
+mod tests;
 mod transactions;
 
 use std::sync::Arc;
@@ -113,9 +115,7 @@ impl Planner {
                     self.hold(&table, obstacle, row.event_id);
                 }
             }
-            (Some(database), None) if row.event_type.ends_with("_FUNCTION") => {
-                self.hold_database(&database, FUNCTIONS, obstacle, row.event_id);
-            }
+            (Some(database), None) if row.event_type.ends_with("_FUNCTION") => self.note_functions(&database),
             (database, _) => {
                 let concerned = |name: &str| database.as_ref().is_none_or(|database| database == name);
                 let tables = self.state.tables.keys().filter(|table| concerned(&table.database));
@@ -124,7 +124,7 @@ impl Planner {
                 }
                 let databases = self.scope.databases.iter().map(|rule| rule.source().to_owned());
                 for database in databases.filter(|name| concerned(name)).collect::<Vec<_>>() {
-                    self.hold_database(&database, WHOLE_DATABASE, obstacle.clone(), row.event_id);
+                    self.hold_database(&database, WHOLE_DATABASE, obstacle.clone());
                 }
             }
         }
@@ -137,7 +137,7 @@ impl Planner {
 }
 
 /// What stands in the place of a table's name in a hold on a database's functions, or on the database itself.
-pub const FUNCTIONS: &str = "(functions)";
+const FUNCTIONS: &str = "(functions)";
 const WHOLE_DATABASE: &str = "(database)";
 
 /// Whether a held name is a table's, and not one of the two above.

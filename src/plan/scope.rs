@@ -175,10 +175,15 @@ impl Route {
             let what = if folder.is_empty() { "the table".into() } else { format!("partition {folder}") };
             return Err(Obstacle::unsupported(format!("{what} has the location {location}, not its usual folder")));
         }
-        let skewed = object.descriptor().is_some_and(|descriptor| descriptor.flag(12));
-        if skewed {
-            // Their descriptors hold further locations on the source.
+        // Each of these would hand the target a further location on the source.
+        if object.is_list_bucketed() {
             return Err(Obstacle::unsupported("it keeps skewed values in folders of their own"));
+        }
+        let parameters = [object.parameters(), object.serde_parameters()];
+        if let Some(key) =
+            ["avro.schema.url", "path"].iter().find(|key| parameters.iter().any(|map| map.contains_key(*key)))
+        {
+            return Err(Obstacle::unsupported(format!("it names a file or folder in `{key}`")));
         }
         object.readdress(&self.target);
         object.set_location(&self.to.join(folder).to_string());

@@ -51,6 +51,8 @@ pub struct TableState {
     pub concurrent_through: TxnId,
     /// Partitions whose row count an aborted write has changed. Later writes add to that count.
     pub miscounted: BTreeSet<String>,
+    /// By partition, the columns that were once without values. Hive keeps their old bounds, and later writes add to those.
+    pub stale_bounds: BTreeMap<String, BTreeSet<String>>,
 }
 
 /// In rising order of how much it takes to end the hold.
@@ -75,6 +77,8 @@ pub struct Hold {
     pub partners: BTreeSet<TableName>,
     /// Unapplied truncates. One that deletes files leaves nothing for a snapshot to find.
     pub truncated: BTreeMap<String, WriteId>,
+    /// Some write ids read as committed on the target without their files, so a snapshot would not add those.
+    pub has_gaps: bool,
 }
 
 impl Hold {
@@ -82,7 +86,7 @@ impl Hold {
     pub const ALWAYS: EventId = EventId(0);
 
     pub fn heals(&self) -> bool {
-        self.kind <= HoldKind::Failed
+        self.kind <= HoldKind::Failed && !self.has_gaps
     }
 }
 

@@ -24,6 +24,11 @@ impl Planner {
         if !accuracy.row_count {
             self.trust_count_again(table, partition);
         }
+        if self.state.tables.get(table).is_some_and(|state| state.stale_bounds.contains_key(partition))
+            && accuracy.columns.is_empty()
+        {
+            self.state.tables.entry(table).stale_bounds.remove(partition);
+        }
         if let Some(statistics) = self.reported(table, partition, id) {
             (statistics.image, statistics.accuracy) = (Some(image), accuracy);
         }
@@ -36,7 +41,20 @@ impl Planner {
         accuracy: Accuracy,
         id: WriteId,
     ) {
-        if self.route_for_event(table).is_none() || columns.engine() != "hive" {
+        let is_live = self.route_for_event(table).is_some();
+        if columns.engine() != "hive" || !self.state.tables.contains_key(table) {
+            return;
+        }
+        for column in columns.columns_without_bounds() {
+            self.state
+                .tables
+                .entry(table)
+                .stale_bounds
+                .entry(columns.partition().to_owned())
+                .or_default()
+                .insert(column.to_owned());
+        }
+        if !is_live {
             return;
         }
         if let Some(statistics) = self.reported(table, columns.partition(), id) {
@@ -78,7 +96,16 @@ impl Planner {
         let doubtful = doubtful.iter().map(|(name, _)| name.as_str());
         self.builder.distrust(route, partitions.into_iter().chain(doubtful), write.id);
         for (name, statistics) in exact {
-            self.builder.trust(route, name, statistics, write.id);
+            self.trust(route, name, statistics, write.id);
         }
+    }
+
+    pub(super) fn trust(&mut self, route: &Arc<Route>, partition: String, mut statistics: Statistics, id: WriteId) {
+        let stale =
+            self.state.tables[&route.source].stale_bounds.get(&partition).into_iter().flatten().map(String::as_str);
+        for column in stale.chain(statistics.columns.iter().flat_map(ColumnStatistics::columns_without_bounds)) {
+            statistics.accuracy.columns.remove(column);
+        }
+        self.builder.trust(route, partition, statistics, id);
     }
 }

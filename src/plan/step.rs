@@ -46,8 +46,9 @@ pub enum TableStep {
     Seed(WriteId),
     /// Gives staged folders their real names: pairs of paths below the table's folder.
     Install(Vec<(String, String)>),
-    /// Removes whatever was copied for these writes, which stay uncommitted.
-    Discard(Vec<WriteId>),
+    /// Removes whatever was copied for these writes, which stay uncommitted. The second value is the highest write id
+    /// that we allocated: one above it that the target has dealt out is someone else's.
+    Discard(Vec<WriteId>, WriteId),
 }
 
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]

@@ -54,6 +54,10 @@ impl Resync {
         if let Round::Waiting { barrier, .. } = self.round { Some(barrier) } else { None }
     }
 
+    pub fn is_idle(&self) -> bool {
+        matches!(self.round, Round::Idle)
+    }
+
     pub async fn until_copied(&mut self) {
         let Round::Copying(task) = &mut self.round else { return std::future::pending().await };
         self.round = Round::Copied(crate::joined(task.await));
@@ -82,7 +86,7 @@ impl Runner {
             self.resync.reporter.report(&error);
             Round::Idle
         });
-        if matches!(self.resync.round, Round::Idle) {
+        if self.resync.is_idle() {
             self.schedule_retries();
         }
         self.publish(None);

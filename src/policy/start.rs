@@ -16,7 +16,7 @@ use crate::journal::{Identity, Journal, Progress, Saved};
 use crate::log::StateStore;
 use crate::lookahead::Lookahead;
 use crate::metastore::{Metastore, host_name};
-use crate::plan::{Batch, FUNCTIONS, Hold, Obstacle, Planner, Position, Scope, State, Warehouse};
+use crate::plan::{Batch, Planner, Position, Scope, State, Warehouse};
 use crate::reconcile::Reconciler;
 use crate::status::{Board, PolicyState};
 use crate::storage::{Location, Storage};
@@ -218,14 +218,7 @@ impl Runner {
         let search = self.reporter.persist(|| search(&self.source.metastore, &names));
         let (databases, tables, with_functions) = self.stop.run_until_cancelled(search).await.ok_or(Halt)?;
 
-        for database in with_functions {
-            self.planner.hold_database(
-                &database,
-                FUNCTIONS,
-                Obstacle::unsupported("the database has functions"),
-                Hold::ALWAYS,
-            );
-        }
+        with_functions.iter().for_each(|database| self.planner.note_functions(database));
         self.progress.selection = selection;
         let batch = self.planner.select(&databases, &tables);
         self.checkpoint(Some(&batch)).await?;

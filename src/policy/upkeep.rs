@@ -76,6 +76,10 @@ impl Runner {
                     self.await_ownership().await?;
                 }
             }
+            if self.resync.is_idle() {
+                let batch = self.planner.abandon_hopeless_txns();
+                self.execute(batch).await?;
+            }
             self.checkpoint(None).await?;
             self.upkeep.audit_due = Instant::now() + pause;
         }

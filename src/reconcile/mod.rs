@@ -59,7 +59,7 @@ struct Outcome {
 impl Reconciler {
     /// What the source has committed now.
     pub async fn view(&self, table: &TableName) -> Result<View> {
-        let write_ids = self.source.write_ids(vec![table.clone()]).await?.remove(table).unwrap_or_default();
+        let write_ids = self.source.write_ids_of(table).await?;
         Ok(View { write_ids, txns: self.source.transactions().await? })
     }
 
@@ -101,7 +101,7 @@ impl Reconciler {
     async fn job<'a>(&'a self, expectation: &'a Expectation, view: &'a View) -> Result<Job<'a>, Setback> {
         let name = &expectation.route.target;
         let exists = self.target.table(name).await?.is_some();
-        let write_ids = self.target.write_ids(vec![name.clone()]).await?.remove(name).unwrap_or_default();
+        let write_ids = self.target.write_ids_of(name).await?;
         expectation.check(exists, &write_ids)?;
         Ok(Job { copier: &self.copier, expectation, view, target: exists.then_some(write_ids) })
     }

@@ -26,11 +26,10 @@ impl Local {
     fn failure(&self, action: &str, location: &Location) -> impl Fn(io::Error) -> ServiceError + use<> {
         let (service, context) = (self.service.clone(), format!("cannot {action} {location}"));
         move |error| {
+            use io::ErrorKind::*;
             let kind = match error.kind() {
-                io::ErrorKind::NotFound => ErrorKind::NotFound,
-                io::ErrorKind::PermissionDenied | io::ErrorKind::NotADirectory | io::ErrorKind::IsADirectory => {
-                    ErrorKind::Refused
-                }
+                NotFound => ErrorKind::NotFound,
+                PermissionDenied | NotADirectory | IsADirectory | AlreadyExists | InvalidFilename => ErrorKind::Refused,
                 _ => ErrorKind::Unreachable,
             };
             service.error(kind, format!("{context}: {error}"))

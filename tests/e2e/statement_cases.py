@@ -28,8 +28,11 @@ def _overwrite(storage: str) -> Case:
         create table {{db}}.emptied (id int, v string) {storage};
         insert into {{db}}.emptied values (1, 'old');
         insert overwrite table {{db}}.emptied select * from {{db}}.replaced where id < 0;
+        create table {{db}}.refilled {storage} as select 1 id, 'old' v;
+        insert overwrite table {{db}}.refilled select * from {{db}}.emptied;
+        insert into {{db}}.refilled values (5, 'new');
         """,
-        {"{db}.replaced": [2, 3], "{db}.emptied": []},
+        {"{db}.replaced": [2, 3], "{db}.emptied": [], "{db}.refilled": [5]},
     )
 
 

@@ -200,7 +200,7 @@ impl Workload {
 /// A major compaction of every partition, and the cleaner straight after it. Either side may do this at any time.
 pub async fn compact(side: &Writer, table: &TableName) {
     let metastore = &side.metastore;
-    let mut write_ids = metastore.write_ids(vec![table.clone()]).await.unwrap().remove(table).unwrap();
+    let mut write_ids = metastore.write_ids_of(table).await.unwrap();
     write_ids.highest = write_ids.open.first().map_or(write_ids.highest, |lowest| lowest.previous());
     write_ids.open.clear();
     let (Some(found), highest) = (metastore.table(table).await.unwrap(), write_ids.highest) else { return };

@@ -13,7 +13,7 @@ use hivereplay_events::thrift::{Struct, Value};
 
 use crate::clock::Clock;
 use crate::error::ServiceError;
-use crate::metastore::Transport;
+use crate::metastore::{LISTENER, LISTENERS_SETTING, Transport};
 use crate::storage::{Location, Storage};
 
 pub struct MemoryMetastore {
@@ -76,6 +76,7 @@ impl MemoryMetastore {
             "set_ugi" => answer(Value::texts::<&str>([])),
             "get_config_value" => answer(match arguments.text(1) {
                 Some("hive.metastore.warehouse.dir") => self.root.to_string(),
+                Some(LISTENERS_SETTING) => LISTENER.into(),
                 _ => String::new(),
             }),
             "commit_txn" => self.commit(request).await,

@@ -68,7 +68,10 @@ class Scenario:
             on_source = pending.result()
         # Two sides that are both empty by a mistake in the test would be alike too.
         assert sorted(int(row.split("\t")[0]) for row in on_source.rows) == expected_ids, f"{table} on the source"
-        assert on_target == on_source, table
+        assert (on_target.rows, on_target.count) == (on_source.rows, on_source.count), table
+        # Against the rows, since after an empty overwrite Hive's own statistics mislead the source.
+        extremes = f"{expected_ids[0]}\t{expected_ids[-1]}" if expected_ids else "NULL\tNULL"
+        assert (on_target.count, on_target.lowest_and_highest_id) == (len(expected_ids), extremes), table
 
     def close(self) -> None:
         """Ends the processes, and prints their logs, which pytest shows if the test failed."""

@@ -1,0 +1,20 @@
+-- The statements whose events, as Hive 4.2 logged them in the lab, are in hive-4.2.jsonl.
+create database shop comment 'naïve "quotes"' with dbproperties('repl.source.for'='dr', 'team'='sales', 'no_auto_compaction'='true');
+create table shop.orders(id int, price decimal(10,2)) stored as orc tblproperties('transactional'='true');
+insert into shop.orders values (1, -300.25);
+insert into shop.orders values (2, 1.50);
+select * from shop.orders where id > 1;
+create table shop.visits(id int) partitioned by (page string) stored as orc tblproperties('transactional'='true');
+insert into shop.visits values (1, 'a b/c:%');
+truncate table shop.visits;
+create table shop.copy stored as orc tblproperties('transactional'='true') as select * from shop.orders;
+alter table shop.orders compact 'major' and wait;
+insert overwrite table shop.copy select * from shop.orders where id < 0;
+insert into shop.copy values (5, 5);
+create external table shop.skewed(id int) skewed by (id) on (1) stored as directories;
+alter table shop.skewed set skewed location (1='hdfs://127.0.0.1:19012/elsewhere');
+alter table shop.copy add constraint copy_key primary key (id) disable novalidate;
+alter table shop.visits partition (page='a b/c:%') rename to partition (page='home');
+alter table shop.visits drop partition (page='home');
+alter table shop.orders rename to shop.old_orders;
+drop table shop.old_orders;
