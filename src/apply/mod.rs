@@ -184,7 +184,10 @@ impl Applier {
                     files::place(&copier, &commit, target_txn).await
                 }
             });
-            copies.buffered(2 * STREAMS).for_each(|outcome| std::future::ready(drop(sender.send(outcome)))).await;
+            let mut copies = copies.buffered(2 * STREAMS);
+            while let Some(outcome) = copies.next().await {
+                sender.send(outcome).ok();
+            }
             std::future::pending().await
         };
         tokio::select! {

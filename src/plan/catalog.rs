@@ -8,6 +8,8 @@ use hivereplay_events::{TableName, WriteId};
 use super::state::Image;
 use super::{Hold, HoldKind, Obstacle, Planner, Route, Step, TableState, TableStep};
 
+type Named = (String, Partition);
+
 impl Planner {
     pub(super) fn put_database(&mut self, source: &Database) {
         if let Some(database) = self.scope.database(source) {
@@ -97,7 +99,7 @@ impl Planner {
         table: &Table,
         partitions: Vec<Partition>,
         write_id: Option<WriteId>,
-    ) -> Option<(Arc<Route>, Vec<(String, Partition)>)> {
+    ) -> Option<(Arc<Route>, Vec<Named>)> {
         let name = table.name();
         let route = self.route_for_event(&name)?;
         let mut images = Vec::new();
