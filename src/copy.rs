@@ -2,17 +2,19 @@
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::Duration;
 
 use futures::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 
 use crate::acid::{MARKER_FILE, Marker};
-use crate::error::Result;
+use crate::error::{ErrorKind, Result};
 use crate::failpoint;
 use crate::storage::{Location, ReadStorage, Storage, single_chunk};
 
 /// Small files cost round trips, not bandwidth, so it takes this many to keep two clusters busy.
 pub const STREAMS: usize = 32;
+const RETRY_PAUSES: [Duration; 2] = [Duration::from_millis(100), Duration::from_secs(1)];
 
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub enum Transfer {
@@ -56,15 +58,26 @@ impl Copier {
 
     pub async fn transfer(&self, transfers: Vec<Transfer>) -> Result<()> {
         stream::iter(transfers)
-            .map(|transfer| self.transfer_one(transfer))
+            .map(|transfer| self.transfer_patiently(transfer))
             .buffer_unordered(STREAMS)
             .try_collect()
             .await
     }
 
-    async fn transfer_one(&self, transfer: Transfer) -> Result<()> {
+    /// A passing fault of one file must not cost the copy of all the others of its commit.
+    async fn transfer_patiently(&self, transfer: Transfer) -> Result<()> {
+        for pause in RETRY_PAUSES {
+            match self.transfer_one(&transfer).await {
+                Err(error) if error.kind != ErrorKind::NotFound => tokio::time::sleep(pause).await,
+                outcome => return outcome,
+            }
+        }
+        self.transfer_one(&transfer).await
+    }
+
+    async fn transfer_one(&self, transfer: &Transfer) -> Result<()> {
         let _stream = self.streams.acquire().await.expect("the semaphore is never closed");
-        let content = match &transfer {
+        let content = match transfer {
             Transfer::Marker { marker, .. } => single_chunk(marker.content()),
             Transfer::File { from, .. } => {
                 let copied = self.copied_bytes.clone();

@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use hivereplay_events::{Change, Event, EventId, Notification, TxnId};
 
 use crate::error::Result;
-use crate::metastore::Metastore;
+use crate::metastore::{Metastore, Page};
 
 /// The most events asked for at once.
 pub const PAGE: usize = 1000;
@@ -67,21 +67,11 @@ impl Feed {
     }
 }
 
-/// The next events after `after`, which follow on without a gap. Empty only if the source has none.
-pub async fn next_events(source: &Metastore, after: EventId, limit: usize) -> Result<Vec<Notification>> {
-    let mut events = source.events_after(after, limit).await?;
+/// The events that follow `after` without a gap. `None` if the first of them has been cleaned away.
+pub async fn next_events(source: &Metastore, after: EventId, limit: usize) -> Result<Option<Page>> {
+    let Page { mut events, is_last } = source.events_after(after, limit).await?;
     let dense = events.iter().zip(after.0 + 1..).take_while(|(event, id)| event.event_id.0 == *id).count();
-    if dense == 0 && !events.is_empty() {
-        return Err(cleaned(source, after));
-    }
+    let has_gap = dense < events.len();
     events.truncate(dense);
-    Ok(events)
-}
-
-pub fn cleaned(source: &Metastore, after: EventId) -> crate::error::ServiceError {
-    source.service().refused(format!(
-        "event {} was cleaned from the source before it reached the log, so replay cannot go on; \
-         see \"Lost events\" in the operating guide",
-        after.next()
-    ))
+    Ok((dense > 0 || !has_gap).then_some(Page { events, is_last: is_last && !has_gap }))
 }

@@ -77,7 +77,8 @@ impl Journal {
         let missing = |key: &str| self.service.refused(format!("it is damaged: `{key}` is missing"));
         let mut unfinished: Option<Batch> = self.read(BATCH).await?.pop();
         if let Some(batch) = &mut unfinished {
-            let left: usize = self.read(STEPS_LEFT).await?.pop().ok_or_else(|| missing(STEPS_LEFT))?;
+            let left: usize;
+            (left, batch.placed) = self.read(STEPS_LEFT).await?.pop().ok_or_else(|| missing(STEPS_LEFT))?;
             batch.steps.drain(..batch.steps.len().saturating_sub(left));
         }
         let state = State {
@@ -104,7 +105,7 @@ impl Journal {
     ) -> Result<()> {
         let mut edits = vec![put(IDENTITY, identity), put(POSITION, &state.position), put(PROGRESS, progress)];
         edits.push((BATCH.into(), batch.map(codec::encode)));
-        edits.push((STEPS_LEFT.into(), batch.map(|batch| codec::encode(&batch.steps.len()))));
+        edits.push((STEPS_LEFT.into(), batch.map(remainder)));
         edits.extend(changes(TABLE, &state.tables).chain(changes(TXN, &state.txns)));
         self.store.save(edits).await?;
         state.tables.mark_saved();
@@ -112,10 +113,14 @@ impl Journal {
         Ok(())
     }
 
-    /// Records that all but the last `left` steps of the stored batch are done.
-    pub async fn confirm(&self, left: usize) -> Result<()> {
-        self.store.save(vec![put(STEPS_LEFT, &left)]).await
+    /// Records how far the stored batch has come: `batch` is what is left of it.
+    pub async fn confirm(&self, batch: &Batch) -> Result<()> {
+        self.store.save(vec![(STEPS_LEFT.into(), Some(remainder(batch)))]).await
     }
+}
+
+fn remainder(batch: &Batch) -> Vec<u8> {
+    codec::encode(&(batch.steps.len(), &batch.placed))
 }
 
 fn changes<K, V>(prefix: &str, map: &Tracked<K, V>) -> impl Iterator<Item = Edit>

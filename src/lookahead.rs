@@ -40,9 +40,16 @@ impl Lookahead {
     pub async fn read_to_present(&mut self, applied: EventId) -> Result<()> {
         self.read_log(applied).await?;
         loop {
-            let events = feed::next_events(&self.source.metastore, self.scanned, feed::PAGE).await?;
-            events.iter().for_each(|event| self.note(event));
-            if events.len() < feed::PAGE {
+            let source = self.source.metastore.clone();
+            let page = feed::next_events(&source, self.scanned, feed::PAGE).await?.ok_or_else(|| {
+                source.service().refused(format!(
+                    "it no longer has event {}, so replay waits until the log has read that from Kafka; \
+                     if the log is full, raise `log.max_size`",
+                    self.scanned.next()
+                ))
+            })?;
+            page.events.iter().for_each(|event| self.note(event));
+            if page.is_last {
                 return Ok(());
             }
         }

@@ -141,7 +141,7 @@ impl Pipeline {
         let (mut intake, mut policies, stop) = (JoinSet::new(), JoinSet::new(), CancellationToken::new());
         for (name, _, events) in config.sources() {
             let (source, topic, span) =
-                (&sources[name], parts.topic(name, events), info_span!("source", name = &**name));
+                (&sources[name], parts.topic(name, events), info_span!("capture", source = &**name));
             let reporter = |job| health.reporter(source.task(job));
             intake.spawn(source.clone().watch(clock.clone(), health.clone()).instrument(span.clone()));
             intake.spawn(ingest::run(source.clone(), topic.clone(), reporter("ingest")).instrument(span.clone()));
@@ -153,7 +153,7 @@ impl Pipeline {
         }
         let boards = opened.iter().map(|(board, _)| board.clone()).collect();
         for (board, policy) in opened {
-            policies.spawn(policy.run(stop.clone()).instrument(info_span!("policy", name = board.name())));
+            policies.spawn(policy.run(stop.clone()).instrument(info_span!("replay", policy = board.name())));
         }
         let observer =
             Arc::new(Observer { sources: sources.into_values().collect(), policies: boards, metrics, clock, health });

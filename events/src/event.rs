@@ -52,6 +52,11 @@ impl Notification {
         self.event_type == "COMMIT_TXN"
     }
 
+    /// Tells this event from another of the same id, as a metastore that was restored from a backup would log.
+    pub fn fingerprint(&self) -> u32 {
+        crc32fast::hash(format!("{} {} {}", self.event_time, self.event_type, self.message).as_bytes())
+    }
+
     /// Whether two rows tell of the same happening. The message is left out: a producer may encode it anew.
     pub fn is_same_event(&self, other: &Self) -> bool {
         let same_body = || match (crate::message::Body::of(self), crate::message::Body::of(other)) {

@@ -26,6 +26,9 @@ pub struct Heartbeat {
     /// The producer will send no event up to this one again.
     pub published_through: EventId,
     pub newest_event_id: EventId,
+    /// [`Notification::fingerprint`] of the event `published_through`, for the relay's next start.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fingerprint: Option<u32>,
 }
 
 /// A piece of the text of an event's record.

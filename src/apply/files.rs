@@ -1,12 +1,12 @@
 //! Puts a commit's files in place, where no reader sees them before the commit.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures::{StreamExt, TryStreamExt, stream};
 use hivereplay_events::{TxnId, WriteId};
 
 use super::Failure;
-use crate::acid::{AcidFolder, DataPath, Marker};
+use crate::acid::{AcidFolder, DataPath, MARKER_FILE, Marker};
 use crate::copy::{Copier, STREAMS, Transfer};
 use crate::error::{ErrorKind, Result, Tolerate};
 use crate::metastore::WriteNotice;
@@ -66,7 +66,7 @@ async fn place_write(copier: &Copier, write: &Write, target_txn: Option<TxnId>) 
         add(path.partition, in_partition.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned(), transfer);
     }
     // An empty base has the effect of a truncate whichever way the source made it, and takes effect at the commit.
-    for partition in write.truncated.iter().chain(empty_bases) {
+    for partition in write.truncated.iter().chain(empty_bases).collect::<BTreeSet<_>>() {
         let name = folder_name(AcidFolder::base(write.id));
         add(
             partition,
@@ -97,8 +97,9 @@ async fn find_files(copier: &Copier, write: &Write) -> Result<(Vec<String>, Vec<
         for folder in folders.iter().filter(|folder| folder.is_written_by(write.id)) {
             let path = walk::below(&partition, &folder.to_string());
             let found = walk::data_files(&*copier.source, &route.from.join(&path)).await?;
-            if found.is_empty() && folder.is_base() {
+            if folder.is_base() && found.iter().all(|(file, _)| file == MARKER_FILE) {
                 empty_bases.push(partition.clone());
+                continue;
             }
             files.extend(found.into_iter().map(|(file, _)| walk::below(&path, &file)));
         }
@@ -119,7 +120,9 @@ pub async fn discard(copier: &Copier, route: &Route, ids: &[WriteId]) -> Result<
     let found = walk::folders_around(&*copier.target, &route.to, route.partition_keys, ids).await;
     for (partition, folders) in found.tolerate(ErrorKind::NotFound)?.unwrap_or_default() {
         for folder in folders.iter().filter(|folder| ids.iter().any(|id| (folder.first..=folder.last).contains(id))) {
-            copier.target.remove(&route.to.join(&partition).join(&folder.to_string())).await?;
+            let removed = copier.target.remove(&route.to.join(&partition).join(&folder.to_string())).await;
+            // Later steps would expose these files, so the policy waits, as for a store that is down.
+            removed.map_err(|error| error.service.unreachable(error.message))?;
         }
     }
     Ok(())

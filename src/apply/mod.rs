@@ -1,27 +1,25 @@
 //! Runs steps on the target, in order, so that a crash or a lost reply at any point is harmless.
 
+mod commits;
 mod files;
 mod ownership;
 mod steps;
 mod verify;
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures::{StreamExt, stream};
 use hivereplay_events::{EventId, TableName, TxnId};
-use tokio::sync::mpsc;
 use tokio::time::Instant;
 
-use crate::acid::DataPath;
-use crate::copy::{Copier, STREAMS};
+use crate::copy::Copier;
 use crate::error::{ErrorKind, Result, ServiceError};
 use crate::failpoint;
 use crate::journal::{Identity, Journal};
 use crate::lookahead::Lookahead;
 use crate::metastore::{Metastore, Replay, WriteNotice};
-use crate::plan::{Batch, Commit, Rejection, Step, TableStep};
+use crate::plan::{Batch, Commit, Rejection, Step};
 
 /// How old the last look at the target's ownership marks may be when a batch starts.
 const OWNERSHIP_TRUST: Duration = Duration::from_secs(1);
@@ -68,6 +66,8 @@ pub struct Applier {
     pub lookahead: Lookahead,
     /// The target's ids of the open transactions, as far as this process has learnt them.
     target_txns: BTreeMap<TxnId, TxnId>,
+    /// For each placed commit. A restart loses them, which only delays a compaction.
+    notices: BTreeMap<TxnId, Vec<WriteNotice>>,
     owned_at: Option<Instant>,
 }
 
@@ -81,8 +81,6 @@ struct Attempt<'a> {
     unconfirmed: bool,
 }
 
-type Placed = Result<Vec<WriteNotice>, Failure>;
-
 impl Applier {
     /// `databases` are the policy's databases, by their names on the target.
     pub fn new(
@@ -93,7 +91,17 @@ impl Applier {
         lookahead: Lookahead,
     ) -> Self {
         let replay = target.replay(&identity.replay_name);
-        Self { identity, databases, target, replay, copier, lookahead, target_txns: BTreeMap::new(), owned_at: None }
+        Self {
+            identity,
+            databases,
+            target,
+            replay,
+            copier,
+            lookahead,
+            target_txns: BTreeMap::new(),
+            notices: BTreeMap::new(),
+            owned_at: None,
+        }
     }
 
     pub async fn check_ownership(&mut self) -> Result<(), Failure> {
@@ -141,104 +149,23 @@ impl Applier {
         self.check_ownership().await?;
         let write_ids = self.target.write_ids(verify::tables_to_ask_about(&batch.steps)).await?;
         if in_doubt {
-            verify::drop_done(&mut batch.steps, &write_ids).iter().for_each(|commit| self.finish(commit, on_commit));
+            verify::drop_done(batch, &write_ids).iter().for_each(|commit| on_commit(commit));
         }
         verify::check(&batch.steps, write_ids, in_doubt).map_err(Failure::Table)?;
 
+        self.notices.retain(|txn, _| batch.placed.contains(txn));
         let mut attempt = Attempt { batch, journal, on_commit, in_doubt, unconfirmed: in_doubt };
         while let Some(step) = attempt.batch.steps.front() {
             match step {
                 Step::Commit(_) => self.run_commits(&mut attempt).await?,
-                _ => self.run_next(&mut attempt, Vec::new()).await?,
+                _ => self.run_next(&mut attempt).await?,
             }
         }
         Ok(())
     }
 
-    /// Runs the steps up to the next new table, while the files of their commits are copied ahead.
-    async fn run_commits(&mut self, attempt: &mut Attempt<'_>) -> Result<(), Failure> {
-        let until_claim =
-            attempt.batch.steps.iter().take_while(|step| !matches!(step, Step::Table(_, TableStep::Claim)));
-        let commits: Vec<Arc<Commit>> = until_claim
-            .filter_map(|step| if let Step::Commit(commit) = step { Some(commit.clone()) } else { None })
-            .collect();
-        self.lookahead.read_log(attempt.batch.after).await?;
-        let mut jobs = Vec::new();
-        for commit in &commits {
-            if files::needs_target_txn(commit) && !self.target_txns.contains_key(&commit.txn) {
-                self.open(&[commit.txn], true).await?;
-            }
-            jobs.push((
-                commit.clone(),
-                self.target_txns.get(&commit.txn).copied(),
-                self.check_paths(commit, attempt.batch),
-            ));
-        }
-
-        let (copier, (sender, placed)) = (self.copier.clone(), mpsc::unbounded_channel());
-        let copy = async {
-            let copies = stream::iter(jobs).map(|(commit, target_txn, paths_are_sound)| {
-                let copier = copier.clone();
-                async move {
-                    paths_are_sound?;
-                    files::place(&copier, &commit, target_txn).await
-                }
-            });
-            let mut copies = copies.buffered(2 * STREAMS);
-            while let Some(outcome) = copies.next().await {
-                sender.send(outcome).ok();
-            }
-            std::future::pending().await
-        };
-        tokio::select! {
-            biased;
-            () = copy => unreachable!("copying waits for the commits"),
-            outcome = self.commit_in_order(attempt, &commits, placed) => outcome,
-        }
-    }
-
-    async fn commit_in_order(
-        &mut self,
-        attempt: &mut Attempt<'_>,
-        commits: &[Arc<Commit>],
-        mut placed: mpsc::UnboundedReceiver<Placed>,
-    ) -> Result<(), Failure> {
-        let last_writers = last_writers(commits);
-        let mut ready = VecDeque::new();
-        for (index, commit) in commits.iter().enumerate() {
-            while !matches!(attempt.batch.steps.front(), Some(Step::Commit(_))) {
-                self.run_next(attempt, Vec::new()).await?;
-            }
-            if ready.is_empty() {
-                ready.extend(placed.recv().await);
-                ready.extend(std::iter::from_fn(|| placed.try_recv().ok()));
-                failpoint::reach("after-copy");
-                self.lookahead.read_to_present(attempt.batch.after).await?;
-            }
-            self.check_paths(commit, attempt.batch)?;
-            let mut notices = ready.pop_front().expect("each commit gets an outcome")?;
-            // A notice costs ten times what the commit does, and the initiator needs only the latest.
-            notices.retain(|notice| {
-                last_writers.get(&(&notice.table, notice.partition.as_str())).is_none_or(|last| *last <= index)
-            });
-            self.run_next(attempt, notices).await?;
-        }
-        Ok(())
-    }
-
-    fn check_paths(&self, commit: &Commit, batch: &Batch) -> Result<(), Failure> {
-        let committed = commit.origin.map_or(batch.after, |origin| origin.event);
-        let mut copied =
-            commit.writes.iter().filter(|write| write.files.as_ref().is_none_or(|files| !files.is_empty()));
-        copied.try_for_each(|write| {
-            self.lookahead
-                .check(&write.route.source, committed)
-                .map_err(|reason| Failure::table(&write.route.source, reason))
-        })
-    }
-
-    /// The one place where steps reach the target. `notices` are for a commit.
-    async fn run_next(&mut self, attempt: &mut Attempt<'_>, notices: Vec<WriteNotice>) -> Result<(), Failure> {
+    /// The one place where steps reach the target.
+    async fn run_next(&mut self, attempt: &mut Attempt<'_>) -> Result<(), Failure> {
         if attempt.batch.steps.front().is_some_and(verify::needs_confirmation) {
             attempt.confirm().await?;
         }
@@ -255,44 +182,30 @@ impl Applier {
             }
             Step::Commit(commit) => {
                 failpoint::reach("before-commit");
-                self.replay.commit(commit.txn, &notices).await.map_err(|error| match commit.writes.first() {
+                let notices = self.notices.get(&commit.txn).map_or(&[][..], Vec::as_slice);
+                self.replay.commit(commit.txn, notices).await.map_err(|error| match commit.writes.first() {
                     Some(write) => Failure::from(error).about(&write.route.source),
                     None => error.into(),
                 })?;
                 failpoint::reach("after-commit");
-                self.finish(commit, attempt.on_commit);
+                self.target_txns.remove(&commit.txn);
+                self.notices.remove(&commit.txn);
+                attempt.batch.placed.remove(&commit.txn);
+                (attempt.on_commit)(commit);
             }
         }
         attempt.unconfirmed |= !verify::ends_txn(step);
         attempt.batch.steps.pop_front();
         Ok(())
     }
-
-    fn finish(&mut self, commit: &Commit, on_commit: &(dyn Fn(&Commit) + Sync)) {
-        self.target_txns.remove(&commit.txn);
-        on_commit(commit);
-    }
 }
 
 impl Attempt<'_> {
     async fn confirm(&mut self) -> Result<()> {
         if self.unconfirmed {
-            self.journal.confirm(self.batch.steps.len()).await?;
+            self.journal.confirm(self.batch).await?;
             self.unconfirmed = false;
         }
         Ok(())
     }
-}
-
-/// For each partition of the target, the index of the last commit that names files in it.
-fn last_writers(commits: &[Arc<Commit>]) -> BTreeMap<(&TableName, &str), usize> {
-    let mut writers = BTreeMap::new();
-    for (index, write) in
-        commits.iter().enumerate().flat_map(|(index, commit)| commit.writes.iter().map(move |write| (index, write)))
-    {
-        for path in write.files.iter().flatten().filter_map(|file| DataPath::parse(file, write.route.partition_keys)) {
-            writers.insert((&write.route.target, path.partition), index);
-        }
-    }
-    writers
 }

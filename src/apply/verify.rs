@@ -8,7 +8,7 @@ use std::sync::Arc;
 use hivereplay_events::{TableName, WriteId};
 
 use crate::metastore::Visibility;
-use crate::plan::{Allocation, Commit, Rejection, Route, Step, TableStep};
+use crate::plan::{Allocation, Batch, Commit, Rejection, Route, Step, TableStep};
 
 /// By the tables' names on the target.
 pub type WriteIds = BTreeMap<TableName, Visibility<WriteId>>;
@@ -40,26 +40,31 @@ pub fn ends_txn(step: &Step) -> bool {
     matches!(step, Step::Commit(_) | Step::Abort(_))
 }
 
-/// After a crash or a failed call: takes out what the target shows to be done, and returns the commits among that.
-pub fn drop_done(steps: &mut VecDeque<Step>, target: &WriteIds) -> Vec<Arc<Commit>> {
-    let is_done = |step: &Step| match step {
-        Step::Commit(commit) => {
-            commit.writes.first().is_some_and(|write| target[&write.route.target].is_committed(write.id))
-        }
-        _ => false,
-    };
-    let leading_ends = steps.iter().take_while(|step| ends_txn(step));
-    let done = leading_ends.enumerate().filter(|(_, step)| is_done(step)).last().map_or(0, |(index, _)| index + 1);
-    let commits =
-        steps.drain(..done).filter_map(|step| if let Step::Commit(commit) = step { Some(commit) } else { None });
-    let commits = commits.collect();
-    for step in steps {
-        if let Step::Table(route, TableStep::Allocate(allocation)) = step {
-            let open = &target[&route.target].open;
-            allocation.advance(allocation.ids.iter().take_while(|(_, id)| open.contains(id)).count());
+/// After a crash or a failed call: empties the steps that the target shows to be done. Returns the commits among them
+/// that follow no unfinished one.
+pub fn drop_done(batch: &mut Batch, target: &WriteIds) -> Vec<Arc<Commit>> {
+    let (mut done, mut in_order) = (Vec::new(), true);
+    for step in &mut batch.steps {
+        match step {
+            Step::Commit(commit) if !commit.writes.is_empty() => {
+                // A transaction that someone aborted on the target soon reads as committed too.
+                let had_files = batch.placed.contains(&commit.txn) || !commit.has_files_to_place();
+                let is_done =
+                    had_files && commit.writes.iter().all(|write| target[&write.route.target].is_committed(write.id));
+                in_order &= is_done;
+                if is_done {
+                    let nothing = Arc::new(Commit { txn: commit.txn, origin: None, writes: Vec::new() });
+                    done.extend(Some(std::mem::replace(commit, nothing)).filter(|_| in_order));
+                }
+            }
+            Step::Table(route, TableStep::Allocate(allocation)) => {
+                let open = &target[&route.target].open;
+                allocation.advance(allocation.ids.iter().take_while(|(_, id)| open.contains(id)).count());
+            }
+            _ => {}
         }
     }
-    commits
+    done
 }
 
 /// Plays the steps against the target's write ids, and names the first table that is not as the planner believes.

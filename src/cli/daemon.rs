@@ -46,7 +46,7 @@ pub async fn relay(config: Config, path: &Path) -> Result<(), CliError> {
             clock.clone(),
             health.reporter(format!("relay {name}")),
         );
-        relays.spawn(relay.instrument(info_span!("source", name = &**name)));
+        relays.spawn(relay.instrument(info_span!("capture", source = &**name)));
     }
     if relays.is_empty() {
         let fix = "no cluster has events to relay; add [clusters.NAME.events] with `brokers` and `topic`";

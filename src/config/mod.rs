@@ -144,12 +144,26 @@ impl Config {
         let at = |offset: usize, message: &str| {
             let line = text[..text.floor_char_boundary(offset)].matches('\n').count();
             let quoted: String = text.lines().nth(line).unwrap_or_default().trim().chars().take(160).collect();
+            // A no-break space or a lone carriage return would not show.
+            let quoted = quoted.replace('\u{a0}', "<no-break space>").replace('\r', "<CR>");
             ConfigError(format!("{file}:{}: {message}\n    {quoted}", line + 1))
         };
-        let config: Self =
+        let mut config: Self =
             toml::from_str(text).map_err(|error| at(error.span().map_or(0, |span| span.start), error.message()))?;
+        config.match_cluster_case();
         check::check(&config).map_err(|fault| at(fault.offset, &fault.message))?;
         Ok(config)
+    }
+
+    /// Lets a policy name a cluster in another letter case, where that leaves no doubt.
+    fn match_cluster_case(&mut self) {
+        for name in self.policies.iter_mut().flat_map(|policy| [policy.source.get_mut(), policy.target.get_mut()]) {
+            if let [only] =
+                self.clusters.keys().filter(|known| known.eq_ignore_ascii_case(name)).collect::<Vec<_>>()[..]
+            {
+                *name = only.clone();
+            }
+        }
     }
 
     /// The clusters whose events are on Kafka.

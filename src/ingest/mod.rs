@@ -141,9 +141,14 @@ impl Ingest {
 
     async fn fetch(&self, after: EventId, end: EventId) -> Result<Vec<Event>> {
         let limit = ((end.0 - after.0) as usize).min(feed::PAGE);
-        let events = feed::next_events(&self.source.metastore, after, limit).await?;
+        let source = &self.source.metastore;
+        let events = feed::next_events(source, after, limit).await?.map(|page| page.events).unwrap_or_default();
         if events.is_empty() {
-            return Err(feed::cleaned(&self.source.metastore, after));
+            return Err(source.service().refused(format!(
+                "event {} was cleaned from the source before it reached the log, so replay cannot go on; \
+                 see \"Lost events\" in the operating guide",
+                after.next()
+            )));
         }
         tracing::info!(
             first = after.next().0,

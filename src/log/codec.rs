@@ -1,15 +1,15 @@
 //! The stored form of every value: a format version, a bincode body, and a CRC-32 of both.
 //!
 //! bincode names no fields. Once a version is released, a stored type may gain enum variants at its end; any other
-//! change needs a new version and a migration. `tests/stored_state.rs` holds a state directory of each version to that.
+//! change needs a new version and a migration. `tests/daemon/stored_state.rs` holds a state directory of each version to that.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 pub const FORMAT_VERSION: u8 = 1;
 
-/// Keeps a damaged length from exhausting memory. Twice the largest event.
-const MAX_VALUE_BYTES: usize = 2 * hivereplay_events::message::MAX_MESSAGE_BYTES;
+/// A second guard, behind the checksum, against a damaged length. A batch that bootstraps a wide table is large.
+const MAX_VALUE_BYTES: usize = 64 << 30;
 
 fn format() -> impl bincode::config::Config {
     bincode::config::standard().with_limit::<MAX_VALUE_BYTES>()
@@ -18,7 +18,6 @@ fn format() -> impl bincode::config::Config {
 pub fn encode(value: &impl Serialize) -> Vec<u8> {
     let mut bytes = vec![FORMAT_VERSION];
     bincode::serde::encode_into_std_write(value, &mut bytes, format()).expect("stored types suit bincode");
-    assert!(bytes.len() < MAX_VALUE_BYTES, "a value of {} bytes could not be read back", bytes.len());
     bytes.extend(crc32fast::hash(&bytes).to_be_bytes());
     bytes
 }

@@ -7,6 +7,7 @@ mod transactions;
 mod visibility;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicUsize;
 
 use async_trait::async_trait;
 use hivereplay_events::thrift::Struct;
@@ -14,7 +15,7 @@ use hivereplay_events::thrift::binary::{Message, MessageKind};
 use tokio::sync::OnceCell;
 
 use crate::error::{ErrorKind, Result, Service};
-pub use notifications::{LISTENER, LISTENERS_SETTING};
+pub use notifications::{LISTENER, LISTENERS_SETTING, Page};
 pub use tcp::{TcpTransport, read_message};
 pub use transactions::{Replay, WriteNotice};
 pub use visibility::Visibility;
@@ -30,6 +31,8 @@ pub struct Metastore {
     service: Service,
     transport: Arc<dyn Transport>,
     catalog: Arc<OnceCell<String>>,
+    /// How many events make a reply of a convenient size.
+    page_size: Arc<AtomicUsize>,
 }
 
 /// The exceptions of a call that callers tell apart, by field id.
@@ -37,7 +40,12 @@ type Throws = &'static [(i16, ErrorKind)];
 
 impl Metastore {
     pub fn new(cluster: &str, transport: Arc<dyn Transport>) -> Self {
-        Self { service: Service::new("metastore", cluster), transport, catalog: Arc::default() }
+        Self {
+            service: Service::new("metastore", cluster),
+            transport,
+            catalog: Arc::default(),
+            page_size: Arc::new(notifications::FIRST_PAGE.into()),
+        }
     }
 
     pub fn service(&self) -> &Service {

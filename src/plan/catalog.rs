@@ -34,7 +34,7 @@ impl Planner {
         self.builder.push_for(&route, TableStep::Claim);
         self.builder.push_for(&route, TableStep::Create(image.clone()));
         self.allocate_earlier_writes(&name);
-        self.note_image(&name, "", Image::Table(image), accuracy, write_id);
+        self.note_image(&name, "", Some(Image::Table(image)), accuracy, write_id);
     }
 
     pub(super) fn alter_table(&mut self, before: &Table, after: Table, truncate: bool, write_id: WriteId) {
@@ -56,12 +56,14 @@ impl Planner {
         if truncate {
             self.note_truncate(&name, vec![String::new()], write_id);
         }
-        let Some(route) = self.route_for_event(&name) else { return };
         let accuracy = after.accuracy();
+        let Some(route) = self.route_for_event(&name) else {
+            return self.note_image(&name, "", None, accuracy, write_id);
+        };
         match route.table(after) {
             Ok(image) => {
                 self.builder.alter_table(&route, image.clone(), write_id);
-                self.note_image(&name, "", Image::Table(image), accuracy, write_id);
+                self.note_image(&name, "", Some(Image::Table(image)), accuracy, write_id);
             }
             Err(obstacle) => self.obstruct(&name, obstacle),
         }
@@ -101,29 +103,36 @@ impl Planner {
         write_id: Option<WriteId>,
     ) -> Option<(Arc<Route>, Vec<Named>)> {
         let name = table.name();
-        let route = self.route_for_event(&name)?;
+        let route = self.route_for_event(&name);
         let mut images = Vec::new();
         for partition in partitions {
             let (accuracy, write_id) = (partition.accuracy(), write_id.unwrap_or(partition.write_id()));
+            let Some(route) = &route else {
+                self.note_image(&name, &table.name_of(&partition), None, accuracy, write_id);
+                continue;
+            };
             let (folder, image) =
                 route.partition(table, partition).map_err(|obstacle| self.obstruct(&name, obstacle)).ok()?;
-            self.note_image(&name, &folder, Image::Partition(image.clone()), accuracy, write_id);
+            self.note_image(&name, &folder, Some(Image::Partition(image.clone())), accuracy, write_id);
             images.push((folder, image));
         }
-        Some((route, images))
+        Some((route?, images))
     }
 
     fn rename_table(&mut self, old: &TableName, new: &TableName) {
         let obstacle = Obstacle::unsupported(format!("event {} renames {old} to {new}", self.cursor()));
         let placed =
             [old, new].iter().any(|name| self.state.tables.get(name).is_some_and(|state| state.route.is_some()));
+        let earlier = self.state.tables.get(old).and_then(|state| state.hold.clone());
         self.lose_table(old, obstacle.clone());
         if placed && self.scope.selects(new) {
             self.hold(new, obstacle, self.cursor());
         } else if self.scope.selects(new) {
             // The target has nothing under either name, so this is simply a table to bootstrap.
             self.forget(new);
-            self.await_bootstrap(new, self.cursor());
+            self.await_bootstrap(new, earlier.as_ref().map_or(self.cursor(), |hold| hold.since));
+            let partners = earlier.into_iter().flat_map(|hold| hold.partners).chain([new.clone()]).collect();
+            self.link(&partners);
         }
     }
 

@@ -138,7 +138,6 @@ impl Planner {
             }
             let Some(hold) = self.state.tables.get_mut(table).and_then(|state| state.hold.as_mut()) else { continue };
             hold.since = hold.since.min(since);
-            hold.partners.extend(tables.iter().filter(|other| *other != table).cloned());
             if let Some(write) = txn.writes.get_mut(table) {
                 write.statistics.clear();
                 for partition in write.truncated.drain(..) {
@@ -147,8 +146,18 @@ impl Planner {
                 }
             }
         }
+        self.link(tables);
         if txn.open_on_target {
             *self.state.txns.entry(&id) = Txn { stranded_at: Some(since), ..txn };
+        }
+    }
+
+    /// Makes held tables each other's partners.
+    pub(super) fn link(&mut self, tables: &BTreeSet<TableName>) {
+        for table in tables {
+            if let Some(hold) = self.state.tables.get_mut(table).and_then(|state| state.hold.as_mut()) {
+                hold.partners.extend(tables.iter().filter(|other| *other != table).cloned());
+            }
         }
     }
 

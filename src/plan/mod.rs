@@ -58,7 +58,7 @@ impl Planner {
     fn batch(&mut self, decide: impl FnOnce(&mut Self)) -> Batch {
         let after = self.cursor();
         decide(self);
-        Batch { after, steps: std::mem::take(&mut self.builder).finish(), healed: Vec::new() }
+        Batch { after, steps: std::mem::take(&mut self.builder).finish(), ..Batch::default() }
     }
 
     fn take(&mut self, event: &Event) {

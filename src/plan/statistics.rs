@@ -13,11 +13,12 @@ use super::state::{Image, OpenWrite, Statistics};
 use super::{Planner, Route};
 
 impl Planner {
+    /// A held table has no image, but its writes may still spoil a count.
     pub(super) fn note_image(
         &mut self,
         table: &TableName,
         partition: &str,
-        image: Image,
+        image: Option<Image>,
         accuracy: Accuracy,
         id: WriteId,
     ) {
@@ -30,7 +31,7 @@ impl Planner {
             self.state.tables.entry(table).stale_bounds.remove(partition);
         }
         if let Some(statistics) = self.reported(table, partition, id) {
-            (statistics.image, statistics.accuracy) = (Some(image), accuracy);
+            (statistics.image, statistics.accuracy) = (image, accuracy);
         }
     }
 

@@ -1,6 +1,6 @@
 //! What the planner asks of the target. Steps are journalled, so these are stored types.
 
-use std::collections::VecDeque;
+use std::collections::{BTreeSet, VecDeque};
 use std::sync::Arc;
 
 use hivereplay_events::objects::{ColumnStatistics, Database, Partition, Table};
@@ -17,6 +17,8 @@ pub struct Batch {
     pub steps: VecDeque<Step>,
     /// The holds that these steps end. They come back if a step fails.
     pub healed: Vec<(TableName, Hold)>,
+    /// The commits whose files are whole and checked on the target.
+    pub placed: BTreeSet<TxnId>,
 }
 
 /// Transactions go by their ids on the source.
@@ -97,7 +99,17 @@ pub struct Write {
     pub is_lowest_open: bool,
 }
 
+impl Commit {
+    pub fn has_files_to_place(&self) -> bool {
+        self.writes.iter().any(|write| write.reads_source() || !write.truncated.is_empty())
+    }
+}
+
 impl Write {
+    pub fn reads_source(&self) -> bool {
+        self.files.as_ref().is_none_or(|files| !files.is_empty())
+    }
+
     /// A write whose files are in place already.
     pub fn in_place(route: Arc<Route>, id: WriteId) -> Self {
         Self { route, id, files: Some(Vec::new()), touched: Vec::new(), truncated: Vec::new(), is_lowest_open: false }

@@ -166,6 +166,33 @@ fn bounds_from_before_an_empty_overwrite_are_not_vouched_for() {
 }
 
 #[test]
+fn a_table_that_is_renamed_before_its_first_copy_is_still_missing_from_the_start() {
+    let events = events_through("DROP_TABLE", 1);
+    let is_rename = |event: &&Event| event.notification.table_name.as_deref() == Some("old_orders");
+    let rename = std::slice::from_ref(events.iter().find(is_rename).unwrap());
+    let mut planner = planner_for(rename, SHOP);
+    planner.select(&[], &[TableName::new("shop", "orders")]);
+    planner.plan(rename);
+    let held: Vec<_> = planner.state.holds().map(|(table, hold)| (table.table.as_str(), hold.since)).collect();
+    assert_eq!(held, [("old_orders", Hold::ALWAYS)]);
+}
+
+#[test]
+fn a_write_log_that_lacks_an_altered_partition_is_not_trusted() {
+    let mut events = events_through("COMMIT_TXN", 6);
+    let files_of_last_commit = |events: &[Event]| {
+        let mut steps = planner_for(events, SHOP).plan(events).steps.into_iter().rev();
+        steps
+            .find_map(|step| if let Step::Commit(commit) = step { Some(commit.writes[0].files.clone()) } else { None })
+            .unwrap()
+    };
+    assert_eq!(files_of_last_commit(&events).unwrap().len(), 1);
+    let file = &mut events.last_mut().unwrap().writes.as_mut().unwrap()[0].files[0];
+    *file = file.replace("page=a", "page=other");
+    assert_eq!(files_of_last_commit(&events), None);
+}
+
+#[test]
 fn other_databases_and_catalogs_give_no_steps() {
     let mut events = events_through("COMMIT_TXN", 1);
     assert_eq!(outline(&planner_for(&events, r#"databases = [{ name = "other" }]"#).plan(&events)), [""; 0]);

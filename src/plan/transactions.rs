@@ -180,6 +180,13 @@ impl Planner {
         let (id, mut truncated) = (write.id, std::mem::take(&mut write.truncated));
         truncated.sort();
         truncated.dedup();
+        // The write log's rows expire one by one, so it is whole only if it has every partition that the write altered.
+        let is_whole = |files: &Vec<String>| {
+            let logged = files.iter().filter_map(|path| Some(DataPath::parse(path, route.partition_keys)?.partition));
+            let known: BTreeSet<&str> = logged.chain(truncated.iter().map(String::as_str)).chain([""]).collect();
+            write.statistics.keys().all(|partition| known.contains(partition.as_str()))
+        };
+        let files = files.filter(is_whole);
         let touched = write.statistics.keys().filter(|_| files.is_none()).cloned().collect();
         let paths = files.iter().flatten().filter_map(|path| DataPath::parse(path, route.partition_keys));
         self.settle_statistics(&route, write, paths.map(|path| path.partition).collect());

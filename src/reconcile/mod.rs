@@ -19,6 +19,8 @@ pub use folders::View;
 
 const CONCURRENT_PARTITIONS: usize = 16;
 const CONCURRENT_FOLDERS: usize = 16;
+/// Their sketches take tens of kilobytes for each partition, and a snapshot is held in memory.
+const MAX_PARTITIONS_WITH_COLUMN_STATISTICS: usize = 2000;
 
 /// Why a table stays held for now.
 #[derive(Debug, thiserror::Error)]
@@ -75,7 +77,10 @@ impl Reconciler {
         let table = self.source.table_with_statistics(name).await?.ok_or("it is gone from the source".to_owned())?;
         let partitions = match expectation.route.partition_keys {
             0 => Vec::new(),
-            _ => self.source.partitions(name, &self.source.partition_names(name).await?, true).await?,
+            _ => {
+                let names = self.source.partition_names(name).await?;
+                self.source.partitions(name, &names, names.len() <= MAX_PARTITIONS_WITH_COLUMN_STATISTICS).await?
+            }
         };
         let job = self.job(expectation, &view).await?;
         let Outcome { staged, newer } = job.run().await?;

@@ -99,7 +99,10 @@ impl ReadStorage for Hdfs {
         }
         let (service, file) = (self.service.clone(), file.clone());
         let chunks = reader.read_range_stream(0, reader.file_length());
-        Ok(Box::pin(chunks.map_err(move |error| failure(&service, "read", &file, &error))))
+        // The NameNode has just answered, so this is a fault of the file's blocks, not an outage.
+        let unreadable =
+            move |error| ServiceError { kind: ErrorKind::Refused, ..failure(&service, "read", &file, &error) };
+        Ok(Box::pin(chunks.map_err(unreadable)))
     }
 }
 

@@ -29,7 +29,9 @@ impl Local {
             use io::ErrorKind::*;
             let kind = match error.kind() {
                 NotFound => ErrorKind::NotFound,
-                PermissionDenied | NotADirectory | IsADirectory | AlreadyExists | InvalidFilename => ErrorKind::Refused,
+                PermissionDenied | NotADirectory | IsADirectory | AlreadyExists | InvalidFilename | QuotaExceeded => {
+                    ErrorKind::Refused
+                }
                 _ => ErrorKind::Unreachable,
             };
             service.error(kind, format!("{context}: {error}"))
@@ -47,7 +49,9 @@ impl ReadStorage for Local {
     async fn read(&self, file: &Location) -> Result<Chunks> {
         let failure = self.failure("read", file);
         let opened = fs::File::open(file.path()).await.map_err(&failure)?;
-        Ok(Box::pin(ReaderStream::with_capacity(opened, CHUNK_BYTES).map_err(failure)))
+        // It could be opened, so this is a fault of the file, not an outage.
+        let unreadable = move |error| ServiceError { kind: ErrorKind::Refused, ..failure(error) };
+        Ok(Box::pin(ReaderStream::with_capacity(opened, CHUNK_BYTES).map_err(unreadable)))
     }
 }
 

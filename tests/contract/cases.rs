@@ -3,10 +3,10 @@
 
 use hivereplay::acid::FolderKind;
 use hivereplay::embedded::writer::Statement;
-use hivereplay::metastore::WriteNotice;
+use hivereplay::metastore::{Page, WriteNotice};
 use hivereplay_events::objects::{ACCURATE, Accuracy, Parameters, Stored};
 use hivereplay_events::thrift::Struct;
-use hivereplay_events::{Change, TableName, TxnId, WriteId};
+use hivereplay_events::{Change, EventId, TableName, TxnId, WriteId};
 
 use crate::site::Site;
 
@@ -171,7 +171,13 @@ pub async fn a_write_conflict_logs_alters_but_no_abort(site: Site) {
     writer.commit(winner).await.unwrap();
     assert!(writer.commit(loser).await.unwrap_err().message.contains("write conflict"));
 
-    let events = writer.metastore.events_after(start, 10_000).await.unwrap();
+    let mut events = Vec::new();
+    while let Page { events: page, .. } =
+        writer.metastore.events_after(EventId(start.0 + events.len() as i64), 1000).await.unwrap()
+        && !page.is_empty()
+    {
+        events.extend(page);
+    }
     let changes: Vec<Change> = events.iter().map(|event| Change::decode(event).unwrap()).collect();
     let is_losers_alter = |change: &Change| matches!(change, Change::AlterTable { after, write_id: WriteId(2), .. } if after.name() == table);
     assert!(changes.iter().any(is_losers_alter) && changes.contains(&Change::Commit(winner)));

@@ -41,7 +41,7 @@ fn each_mistake_is_reported_with_its_line_and_its_fix() {
         ("127.0.0.1:4", "127.0.0.1:2", 17, "the same metastore"),
         ("name = \"sales\"\n", "name = \"../sales\"\n", 15, "letters, digits"),
         ("source = \"primary\"", "source = \"dr\"", 16, "add [clusters.dr.events]"),
-        ("target = \"dr\"", "target = \"DR\"", 17, "use one of: dr, primary"),
+        ("target = \"dr\"", "target = \"standby\"", 17, "use one of: dr, primary"),
         ("target = \"dr\"", "target = dr", 17, "quoted"),
         ("target = \"dr\"\n", "", 14, "missing field `target`"),
         ("target = \"dr\"", "target = \"dr\"\nordering = \"table\"", 18, "unknown field `ordering`"),
@@ -86,6 +86,7 @@ fn a_file_as_people_save_and_type_it_means_the_same() {
     for variant in [
         format!("\u{feff}{SOUND}"),
         SOUND.replace('\n', "\r\n"),
+        SOUND.replace("target = \"dr\"", "target = \"DR\""),
         SOUND.replace('\n', " \n\n"),
         SOUND.replace("thrift://127.0.0.1:2", " THRIFT://127.0.0.1:2/"),
         SOUND.replace("{ name = \"sales\" }", "{ name = \"Sales\" },"),

@@ -1,7 +1,10 @@
 //! The daemon destroys nothing and shows nothing wrong when the world is not as it left it.
 
+use std::path::PathBuf;
+use std::process::Command;
 use std::sync::Arc;
 
+use futures::executor::block_on;
 use hivereplay::embedded::{MemoryMetastore, Server};
 use hivereplay::metastore::{LISTENERS_SETTING, Transport};
 use hivereplay::status::PolicyState;
@@ -95,7 +98,7 @@ async fn the_files_of_a_new_table_are_not_taken_for_those_of_a_dropped_one() {
     rig.until("all is applied", |rig| rig.policy().lag_events == 0);
     assert_eq!(rig.rows("a").await, ["first"]);
     assert_eq!(walk::data_files(&*rig.target().storage, &rig.target().folder(&table("a"))).await.unwrap().len(), 1);
-    let is_closed = || futures::executor::block_on(rig.target().metastore.transactions()).unwrap().open.is_empty();
+    let is_closed = || block_on(rig.target().metastore.transactions()).unwrap().open.is_empty();
     rig.until("the hopeless transaction no longer blocks the cleaner", |_| is_closed());
     assert_eq!(rig.rows("a").await, ["first"]);
 }
@@ -202,4 +205,45 @@ async fn a_source_that_logs_no_events_is_not_taken_for_an_idle_one() {
     rig.start();
     until_state(&rig, PolicyState::Waiting, LISTENERS_SETTING);
     assert_eq!(rig.policy().rpo_seconds, None);
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_abort_on_the_target_during_a_stalled_copy_is_not_taken_for_our_commit() {
+    let mut rig = Rig::running().await;
+    rig.stop();
+    let txn = begin_insert(rig.source(), &["a"], "second").await;
+    // Opening a pipe waits for a writer, so the copy stalls.
+    let file = PathBuf::from(rig.source().folder(&table("a")).join("delta_0000002_0000002_0000/000000_0").path());
+    std::fs::rename(&file, rig.sandbox.path("aside")).unwrap();
+    assert!(Command::new("mkfifo").arg(&file).status().unwrap().success());
+    rig.source().commit(txn).await.unwrap();
+    rig.start();
+    let allocated = || block_on(rig.target().metastore.highest_write_id(&table("a"))).unwrap().0 == 2;
+    rig.until("the write is allocated", |_| allocated());
+    rig.stop();
+
+    let replayed = rig.target().metastore.transactions().await.unwrap().open.pop_first().unwrap();
+    rig.target().abort(replayed).await.unwrap();
+    rig.sandbox.target.memory.forget_aborted();
+    std::fs::rename(rig.sandbox.path("aside"), &file).unwrap();
+    rig.start();
+    rig.until_held("a", "drop sales.a on the target");
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn an_unreadable_file_holds_its_table_only_and_until_it_is_readable() {
+    let mut rig = Rig::running().await;
+    rig.stop();
+    insert(rig.source(), &["a"], "second").await;
+    insert(rig.source(), &["b"], "third").await;
+    // It opens, but gives an I/O error when it is read.
+    let file = PathBuf::from(rig.source().folder(&table("a")).join("delta_0000002_0000002_0000/000000_0").path());
+    std::fs::rename(&file, rig.sandbox.path("aside")).unwrap();
+    std::os::unix::fs::symlink("/proc/self/mem", &file).unwrap();
+    rig.start();
+    rig.until_held("a", "cannot read");
+    rig.until("the other table goes on", |rig| rig.policy().transactions_applied == 1);
+    std::fs::rename(rig.sandbox.path("aside"), &file).unwrap();
+    rig.catch_up();
+    assert_eq!([rig.rows("a").await, rig.rows("b").await], [["first", "second"], ["first", "third"]]);
 }

@@ -1,7 +1,7 @@
 //! Whatever Kafka carries, the log ends up with the source's events.
 
 use hivereplay_events::objects::Parameters;
-use hivereplay_events::record::{self, MAX_PART_BYTES};
+use hivereplay_events::record::{self, Heartbeat, MAX_PART_BYTES};
 use hivereplay_events::{Event, EventId, WriteId, WriteInfo};
 
 use crate::harness::{Rig, insert, table, text};
@@ -17,7 +17,7 @@ async fn without_relay() -> (Rig, EventId) {
 }
 
 async fn events_after(rig: &Rig, after: EventId) -> Vec<Event> {
-    rig.source().metastore.events_after(after, 100).await.unwrap().into_iter().map(Event::bare).collect()
+    rig.source().metastore.events_after(after, 100).await.unwrap().events.into_iter().map(Event::bare).collect()
 }
 
 #[tokio::test(flavor = "multi_thread")]
@@ -75,4 +75,18 @@ async fn an_event_too_large_for_one_record_arrives_in_parts() {
     rig.catch_up();
     assert!(rig.target().metastore.table(&name).await.unwrap().unwrap().parameter("comment") == Some(&noise));
     assert!(!rig.log().contains("that Kafka lacks"), "{}", rig.log());
+}
+
+#[tokio::test(flavor = "multi_thread")]
+async fn a_relay_that_starts_again_does_not_splice_a_restored_history_onto_the_topic() {
+    let mut rig = Rig::new().await;
+    let newest = rig.source().metastore.newest_event_id().await.unwrap();
+    let of_another_history = rig.source().metastore.event(newest).await.unwrap().unwrap().fingerprint() ^ 1;
+    let heartbeat =
+        Heartbeat { published_through: newest, newest_event_id: newest, fingerprint: Some(of_another_history) };
+    rig.publish(&[record::encode_heartbeat(heartbeat)]).await;
+    rig.start();
+    rig.until("the relay refuses", |rig| {
+        rig.status().problems.iter().any(|problem| problem.error.contains("restore from backup"))
+    });
 }
