@@ -6,6 +6,8 @@ use hivereplay_events::{TxnId, WriteId};
 
 /// The file that tells readers how a base came about.
 pub const MARKER_FILE: &str = "_metadata_acid";
+/// Readers and the cleaner pass over a folder with this prefix.
+pub const STAGING_PREFIX: &str = "_tmp.hivereplay.";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq)]
 pub enum Marker {

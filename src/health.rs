@@ -18,6 +18,8 @@ const LONGEST_DELAY: Duration = Duration::from_secs(2);
 pub struct Problem {
     pub service: String,
     pub error: String,
+    /// What met the problem first, such as `replay sales` or `ingest primary`.
+    pub task: String,
     pub since: DateTime<Utc>,
 }
 
@@ -66,7 +68,10 @@ impl Reporter {
             tracing::warn!(task = self.task, service, error = error.message, "failing; will keep trying");
         }
         let since = known.map_or_else(|| date_time(self.health.clock.now().millis), |known| known.since);
-        problems.insert(self.task.clone(), Problem { service, error: error.message.clone(), since });
+        problems.insert(
+            self.task.clone(),
+            Problem { service, task: self.task.clone(), error: error.message.clone(), since },
+        );
     }
 
     pub fn clear(&mut self) {

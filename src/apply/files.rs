@@ -6,7 +6,7 @@ use futures::{StreamExt, TryStreamExt, stream};
 use hivereplay_events::{TxnId, WriteId};
 
 use super::Failure;
-use crate::acid::{AcidFolder, DataPath, MARKER_FILE, Marker};
+use crate::acid::{AcidFolder, DataPath, MARKER_FILE, Marker, STAGING_PREFIX, is_hidden};
 use crate::copy::{Copier, STREAMS, Transfer};
 use crate::error::{ErrorKind, Result, Tolerate};
 use crate::metastore::WriteNotice;
@@ -47,6 +47,13 @@ async fn place_write(copier: &Copier, write: &Write, target_txn: Option<TxnId>) 
         AcidFolder { visible_with: target_txn.filter(|_| folder.is_base() && write.is_lowest_open), ..folder }
             .to_string()
     };
+    let staged = staged_partitions(write, files);
+    if let Some(partition) = staged.difference(&maybe_staged_partitions(write)).next() {
+        return Err(Failure::table(
+            &route.source,
+            format!("write {} loaded files into `{partition}` unannounced", write.id),
+        ));
+    }
     let (mut transfers, mut notices) = (Vec::new(), BTreeMap::new());
     let mut add = |partition: &str, subfolder: String, transfer: Transfer| {
         notices.entry(partition.to_owned()).or_insert_with(|| {
@@ -58,12 +65,13 @@ async fn place_write(copier: &Copier, write: &Write, target_txn: Option<TxnId>) 
     for (source_path, path) in
         files.iter().filter_map(|file| Some((file, DataPath::parse(file, route.partition_keys)?)))
     {
-        let in_partition = walk::below(&folder_name(path.folder), path.file);
-        let transfer = Transfer::File {
-            from: route.from.join(source_path),
-            to: route.to.join(path.partition).join(&in_partition),
+        let (name, name_until_commit) = match staged.contains(path.partition) && path.folder.is_base() {
+            true => (path.folder.to_string(), format!("{STAGING_PREFIX}{}", path.folder)),
+            false => (folder_name(path.folder), folder_name(path.folder)),
         };
-        add(path.partition, in_partition.rsplit_once('/').map_or("", |(folder, _)| folder).to_owned(), transfer);
+        let to = route.to.join(path.partition).join(&name_until_commit).join(path.file);
+        let subfolder = path.file.rsplit_once('/').map_or(name.clone(), |(inner, _)| walk::below(&name, inner));
+        add(path.partition, subfolder, Transfer::File { from: route.from.join(source_path), to });
     }
     // An empty base has the effect of a truncate whichever way the source made it, and takes effect at the commit.
     for partition in write.truncated.iter().chain(empty_bases).collect::<BTreeSet<_>>() {
@@ -78,6 +86,40 @@ async fn place_write(copier: &Copier, write: &Write, target_txn: Option<TxnId>) 
         Err(error) if error.kind == ErrorKind::NotFound => Err(Failure::table(&route.source, error)),
         other => Ok(other.map(|()| notices.into_values().collect())?),
     }
+}
+
+/// The partitions in which the write's base cannot take the suffix that hides it. `LOAD DATA` puts plain files into a
+/// full ACID table, and under a suffix readers would take them for a compactor's, with row ids in them.
+fn staged_partitions<'a>(write: &Write, files: &'a [String]) -> BTreeSet<&'a str> {
+    let paths = files.iter().filter_map(|file| DataPath::parse(file, write.route.partition_keys));
+    let is_plain =
+        |path: &DataPath| path.folder.is_base() && !path.file.starts_with("bucket_") && !is_hidden(path.file);
+    let may_stage = write.is_lowest_open && !write.route.is_insert_only;
+    paths.filter(|path| may_stage && is_plain(path)).map(|path| path.partition).collect()
+}
+
+/// All that [`staged_partitions`] can give, from the step alone.
+fn maybe_staged_partitions(write: &Write) -> BTreeSet<&str> {
+    match &write.files {
+        Some(files) => staged_partitions(write, files),
+        None if write.route.partition_keys == 0 => [""].into(),
+        None => write.touched.iter().map(String::as_str).collect(),
+    }
+}
+
+/// Gives staged bases their names, as the last thing before the commit. A load has one, so it still appears whole.
+pub async fn reveal(copier: &Copier, commit: &Commit) -> Result<(), Failure> {
+    for write in commit.writes.iter().filter(|write| write.is_lowest_open && !write.route.is_insert_only) {
+        for partition in maybe_staged_partitions(write) {
+            let (folder, base) = (write.route.to.join(partition), AcidFolder::base(write.id));
+            let renamed = copier
+                .target
+                .rename(&folder.join(&format!("{STAGING_PREFIX}{base}")), &folder.join(&base.to_string()))
+                .await;
+            renamed.tolerate(ErrorKind::NotFound).map_err(|error| Failure::from(error).about(&write.route.source))?;
+        }
+    }
+    Ok(())
 }
 
 /// For a write whose files the source did not log: their paths, and the partitions in which it left an empty base.

@@ -181,6 +181,7 @@ impl Applier {
                 self.target_txns.remove(txn);
             }
             Step::Commit(commit) => {
+                files::reveal(&self.copier, commit).await?;
                 failpoint::reach("before-commit");
                 let notices = self.notices.get(&commit.txn).map_or(&[][..], Vec::as_slice);
                 self.replay.commit(commit.txn, notices).await.map_err(|error| match commit.writes.first() {

@@ -22,7 +22,7 @@ pub enum Owner {
 }
 
 pub fn owner(database: &Database, us: &Identity) -> Owner {
-    let Some(policy) = database.parameter(POLICY) else { return Owner::Nobody };
+    let Some(policy) = database.parameter(POLICY).filter(|policy| !policy.is_empty()) else { return Owner::Nobody };
     let (instance, epoch) = (database.parameter(INSTANCE).unwrap_or("?"), database.parameter(EPOCH).unwrap_or("?"));
     if policy == us.policy && instance == us.instance && epoch == us.epoch.to_string() {
         return Owner::Us;

@@ -18,7 +18,8 @@ impl Applier {
             Owner::Us => {}
             Owner::Other(owner) => {
                 return Err(Failure::Fenced(format!(
-                    "the target's database {name} belongs to {owner}; run that one, or choose another `target_name`"
+                    "the target's database {name} belongs to {owner}; use the state directory of that instance, \
+                     or see \"Start a policy again\" in the operating guide"
                 )));
             }
             Owner::Nobody => {
@@ -36,14 +37,24 @@ impl Applier {
     }
 
     pub(super) async fn put_database(&self, wanted: &Database, checkpoint: EventId) -> Result<(), Failure> {
-        let existing = self.own_database(&wanted.name()).await?;
-        let mut database =
-            existing.as_ref().map_or_else(|| wanted.clone(), |existing| ownership::merge(existing, wanted));
+        let name = wanted.name();
+        let existing = match self.own_database(&name).await? {
+            Some(existing) => existing,
+            None => {
+                // Hive refuses to create a database whose managed folder exists, but lets it be altered to one.
+                let mut first = wanted.clone();
+                first.0.take(Database::MANAGED_LOCATION);
+                ownership::mark(&mut first, &self.identity, checkpoint);
+                self.target.create_database(first).await?;
+                self.target
+                    .database(&name)
+                    .await?
+                    .ok_or_else(|| self.target.service().refused(format!("{name} is gone")))?
+            }
+        };
+        let mut database = ownership::merge(&existing, wanted);
         ownership::mark(&mut database, &self.identity, checkpoint);
-        Ok(match existing {
-            Some(_) => self.target.alter_database(database).await,
-            None => self.target.create_database(database).await,
-        }?)
+        Ok(self.target.alter_database(database).await?)
     }
 
     /// One by one if some may be open already: a call for several would then open none.

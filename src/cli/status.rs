@@ -7,7 +7,7 @@ use chrono::{DateTime, Utc};
 use super::client::{Answer, Client};
 use super::{CliError, Output, printable};
 use crate::config::Config;
-use crate::status::{PolicyStatus, Status, TableNote};
+use crate::status::{PolicyState, PolicyStatus, Status, TableNote};
 
 const PATIENCE: Duration = Duration::from_secs(10);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(25);
@@ -47,7 +47,7 @@ pub fn wait(config: &Config, policy: &str, timeout: Duration, output: Output) ->
                 let timeout = humantime::format_duration(timeout);
                 return Err(CliError::Failed(format!(
                     "{policy} has not caught up in {timeout}: it is {}",
-                    state(&status)
+                    status.state
                 )));
             }
             Answer::Absent(error) if left.is_zero() => return Err(error),
@@ -82,9 +82,10 @@ fn describe(status: &Status) -> String {
     }
     for problem in &status.problems {
         sections.push(format!(
-            "Failing since {}: {}\n  {}\n",
+            "Failing since {}: {}, for {}\n  {}\n",
             time(problem.since),
             problem.service,
+            problem.task,
             printable(&problem.error)
         ));
     }
@@ -120,7 +121,11 @@ fn describe_policy(policy: &PolicyStatus) -> String {
     }
     let (held, unprotected) = (&policy.held_tables, &policy.unprotected_tables);
     text += &row("Tables", &format!("{}; {} held, {} unprotected", policy.tables, held.len(), unprotected.len()));
-    text + &notes("  held", held) + &notes("  unprotected", unprotected)
+    text += &(notes("  held", held) + &notes("  unprotected", unprotected));
+    if policy.state == PolicyState::Held {
+        text += "  \"Held tables\" in the operating guide says how each kind of hold ends.\n";
+    }
+    text
 }
 
 fn state(policy: &PolicyStatus) -> String {

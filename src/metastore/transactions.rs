@@ -23,7 +23,7 @@ pub struct WriteNotice {
     pub partition: String,
     /// The way from the partition's folder down to the file's.
     pub subfolder: String,
-    /// Any one file of the write. The metastore reads its checksum.
+    /// Any one file of the write. The metastore looks for its name in `subfolder`, and reads its checksum.
     pub file: Location,
 }
 

@@ -2,12 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use hivereplay_events::TableName;
 use hivereplay_events::objects::{ACCURATE, Database, Parameters, Partition, Stored, Table};
 use hivereplay_events::thrift::Struct;
+use hivereplay_events::{TableName, WriteId};
 use serde::{Deserialize, Serialize};
 
-use super::HoldKind;
+use super::{HoldKind, State};
 use crate::config::DatabaseRule;
 use crate::storage::{self, Location};
 
@@ -35,6 +35,7 @@ pub struct Route {
     pub from: Location,
     pub to: Location,
     pub partition_keys: usize,
+    pub is_insert_only: bool,
 }
 
 /// Why a table cannot be replicated as it is.
@@ -73,16 +74,48 @@ impl Scope {
             return Err(obstacle);
         }
         let from = Location::parse(table.location().unwrap_or_default()).map_err(Obstacle::failed)?;
-        self.route_of(table.name(), from, table.partition_keys().count()).map_err(Obstacle::failed)
+        let source = table.name();
+        let (target, to) = self.destination(&source, &from).map_err(Obstacle::failed)?;
+        Ok(Route {
+            source,
+            target,
+            from,
+            to,
+            partition_keys: table.partition_keys().count(),
+            is_insert_only: table.is_insert_only(),
+        })
     }
 
-    pub fn route_of(&self, source: TableName, from: Location, partition_keys: usize) -> Result<Route, String> {
+    /// The name and folder on the target of an ACID table.
+    pub fn destination(&self, source: &TableName, from: &Location) -> Result<(TableName, Location), String> {
         let rule = self.rule(&source.database).ok_or_else(|| format!("{source} is not in this policy"))?;
-        let to = self.map(rule, &from)?;
-        if let Some(location) = [&from, &to].into_iter().find(|location| !storage::is_supported(location)) {
+        // One that was converted from an external table lies under the external root, where Hive would not create it.
+        let to = self.map(rule, from, &self.target.managed_root)?;
+        if let Some(location) = [from, &to].into_iter().find(|location| !storage::is_supported(location)) {
             return Err(format!("{location} is on neither HDFS nor a mounted file system, which this release needs"));
         }
-        Ok(Route { target: TableName::new(rule.target(), &source.table), source, from, to, partition_keys })
+        Ok((TableName::new(rule.target(), &source.table), to))
+    }
+
+    /// Fails if a table with data on the target would now go elsewhere. A held one without any is claimed anew.
+    pub fn follow_routes(&self, state: &mut State) -> Result<(), String> {
+        let routes: Vec<_> = state.tables.values().filter_map(|table| table.route.clone()).collect();
+        for route in routes.iter().filter(|route| self.selects(&route.source)) {
+            let now = self.destination(&route.source, &route.from);
+            let table = &state.tables[&route.source];
+            if now.as_ref().is_ok_and(|(target, to)| (target, to) == (&route.target, &route.to)) {
+                continue;
+            }
+            if table.hold.is_none() || table.target_highest > WriteId(0) {
+                let (table, (target, to)) = (&route.source, now?);
+                return Err(format!(
+                    "{table} is replicated to {} in {}, and would now go to {target} in {to}",
+                    route.target, route.to
+                ));
+            }
+            state.tables.entry(&route.source).route = None;
+        }
+        Ok(())
     }
 
     /// The target's database for one of the source's. A location is left to the target unless it maps to an unusual one.
@@ -96,18 +129,23 @@ impl Scope {
         let usual = |location: &Location| {
             self.target.roots().any(|root| *location == root.join(&format!("{}.db", rule.target())))
         };
-        for id in [Database::LOCATION, Database::MANAGED_LOCATION] {
-            let mapped = source.0.text(id).and_then(|text| self.map(rule, &Location::parse(text).ok()?).ok());
+        let Warehouse { managed_root, external_root, .. } = &self.target;
+        for (id, root) in [
+            (Database::LOCATION, external_root.as_ref().unwrap_or(managed_root)),
+            (Database::MANAGED_LOCATION, managed_root),
+        ] {
+            let mapped = source.0.text(id).and_then(|text| self.map(rule, &Location::parse(text).ok()?, root).ok());
             database.0 = database.0.with_optional(id, mapped.filter(|to| !usual(to)).map(|to| to.to_string()));
         }
         Some(database)
     }
 
-    fn map(&self, rule: &DatabaseRule, from: &Location) -> Result<Location, String> {
+    /// What `locations` does not cover goes from either of the source's roots to `root`.
+    fn map(&self, rule: &DatabaseRule, from: &Location, root: &Location) -> Result<Location, String> {
         let listed = self.locations.iter().filter_map(|(prefix, to)| Some((from.within(prefix)?, to)));
         let to = match listed.min_by_key(|(rest, _)| rest.len()) {
             Some((rest, to)) => to.join(rest),
-            None => self.map_by_roots(rule, from).ok_or_else(|| {
+            None => self.map_by_roots(rule, from, root).ok_or_else(|| {
                 format!("{from} lies outside the source's warehouse; say where it goes with the policy's `locations`")
             })?,
         };
@@ -120,12 +158,8 @@ impl Scope {
         }
     }
 
-    fn map_by_roots(&self, rule: &DatabaseRule, from: &Location) -> Option<Location> {
-        let external = self.source.external_root.as_ref().zip(self.target.external_root.as_ref());
-        let roots = [(&self.source.managed_root, &self.target.managed_root)].into_iter().chain(external);
-        let (rest, to) = roots
-            .filter_map(|(source, target)| Some((from.within(source)?, target)))
-            .min_by_key(|(rest, _)| rest.len())?;
+    fn map_by_roots(&self, rule: &DatabaseRule, from: &Location, to: &Location) -> Option<Location> {
+        let rest = self.source.roots().filter_map(|root| from.within(root)).min_by_key(|rest| rest.len())?;
         let (first, below) = rest.split_once('/').unwrap_or((rest, ""));
         Some(match first.strip_suffix(".db") {
             Some(database) if database == rule.source() => to.join(&format!("{}.db/{below}", rule.target())),

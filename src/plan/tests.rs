@@ -207,9 +207,13 @@ fn the_longest_prefix_maps_and_nothing_maps_onto_the_source() {
         r#"databases = [{ name = "shop" }], locations = { "hdfs://a/data" = "file:///mnt", "hdfs://a/data/hot/" = "hdfs://dr/hot",
            "hdfs://a/loop" = "hdfs://127.0.0.1:19012/warehouse", "hdfs://a/cloud" = "s3a://bucket/x" }"#,
     );
-    let to = |from| scope.route_of(TableName::new("shop", "t"), location(from), 0).map(|route| route.to.to_string());
+    let to = |from| scope.destination(&TableName::new("shop", "t"), &location(from)).map(|(_, to)| to.to_string());
     assert_eq!(to("hdfs://a/data/hotter/t"), Ok("file:/mnt/hotter/t".into()));
     assert_eq!(to("hdfs://a//data/hot/t/"), Ok("hdfs://dr/hot/t".into()));
+    assert_eq!(
+        to("hdfs://127.0.0.1:19012/warehouse/external/shop.db/t"),
+        Ok("hdfs://dr/warehouse/managed/shop.db/t".into())
+    );
     assert!(to("hdfs://a/elsewhere/t").unwrap_err().contains("`locations`"));
     assert!(to("hdfs://a/loop/managed/t").unwrap_err().contains("overlaps the source's"));
     assert!(to("hdfs://a/cloud/t").unwrap_err().contains("neither HDFS"));

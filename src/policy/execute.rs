@@ -11,6 +11,7 @@ use crate::status::PolicyState;
 
 /// Hive gives the same error for a passing fault as for a lasting one, so only repetition tells them apart.
 const REFUSALS_BEFORE_HOLD: u32 = 3;
+const REFUSAL_PAUSE: Duration = Duration::from_millis(200);
 const OWNERSHIP_RETRY: Duration = Duration::from_secs(2);
 
 impl Runner {
@@ -39,7 +40,7 @@ impl Runner {
                 Failure::Table(rejection) => Some(rejection),
                 Failure::Service(error, Some(table)) if error.kind != ErrorKind::Unreachable => {
                     refusals = (batch.steps.len(), if refusals.0 == batch.steps.len() { refusals.1 + 1 } else { 1 });
-                    self.reporter.back_off(&error).await;
+                    tokio::time::sleep(REFUSAL_PAUSE).await;
                     in_doubt = true;
                     (refusals.1 == REFUSALS_BEFORE_HOLD).then(|| Rejection { table, reason: error.to_string() })
                 }

@@ -73,7 +73,7 @@ impl Policy {
     async fn connect(self, stop: CancellationToken) -> Option<(Runner, Option<Batch>)> {
         let Self { board, target, target_storage, journal, saved } = self;
         let (policy, source) = (&board.policy, board.source.clone());
-        let Saved { identity, state, progress, unfinished } = match saved {
+        let Saved { identity, mut state, progress, unfinished } = match saved {
             Some(saved) => saved,
             None => first_start(&board).await,
         };
@@ -85,7 +85,7 @@ impl Policy {
             source: reporter.persist(|| warehouse(&source.metastore)).await,
             target: reporter.persist(|| warehouse(&target)).await,
         };
-        if let Err((state, reason)) = check_continuity(&board, &identity, &scope, &state) {
+        if let Err((state, reason)) = check_continuity(&board, &identity, &scope, &mut state) {
             board.stop(state, reason);
             return None;
         }
@@ -166,7 +166,7 @@ fn check_continuity(
     board: &Board,
     identity: &Identity,
     scope: &Scope,
-    state: &State,
+    state: &mut State,
 ) -> Result<(), (PolicyState, String)> {
     let refused = |change: String| {
         (PolicyState::Refused, format!("{change}; undo that change, or start a new policy under another name"))
@@ -177,16 +177,7 @@ fn check_continuity(
             "this policy has replicated from {source} to {target}, and now names other clusters"
         )));
     }
-    for route in
-        state.tables.values().filter_map(|table| table.route.as_deref()).filter(|route| scope.selects(&route.source))
-    {
-        let now = scope.route_of(route.source.clone(), route.from.clone(), route.partition_keys).map_err(refused)?;
-        if now != *route {
-            let (table, old, new) =
-                (&route.source, format!("{} in {}", route.target, route.to), format!("{} in {}", now.target, now.to));
-            return Err(refused(format!("{table} is replicated to {old}, and would now go to {new}")));
-        }
-    }
+    scope.follow_routes(state).map_err(refused)?;
     let (cursor, span) = (state.position.cursor, *board.source.log.span().borrow());
     if let Some(newest) = board.source.newest().filter(|newest| *newest < cursor) {
         let reason = format!(

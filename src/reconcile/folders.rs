@@ -4,11 +4,8 @@ use std::cmp::Reverse;
 
 use hivereplay_events::{TxnId, WriteId};
 
-use crate::acid::AcidFolder;
+use crate::acid::{AcidFolder, STAGING_PREFIX};
 use crate::metastore::Visibility;
-
-/// Readers and the cleaner pass over a folder with this prefix.
-pub const STAGING_PREFIX: &str = "_tmp.hivereplay.";
 
 /// What is committed on the source.
 #[derive(Debug, Clone)]

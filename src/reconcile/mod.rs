@@ -162,7 +162,7 @@ impl Job<'_> {
             self.copy_originals(&from, &to, &theirs, &ours).await?;
         }
 
-        let staged = wanted.keys().filter_map(|name| Some((name, name.strip_prefix(folders::STAGING_PREFIX)?)));
+        let staged = wanted.keys().filter_map(|name| Some((name, name.strip_prefix(acid::STAGING_PREFIX)?)));
         let staged =
             staged.map(|(name, real)| (walk::below(&partition, name), walk::below(&partition, real))).collect();
         let copies = stream::iter(wanted).map(|(name, folder)| {

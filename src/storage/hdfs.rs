@@ -36,6 +36,8 @@ impl Hdfs {
             return Ok(client.clone());
         }
         let mut builder = ClientBuilder::new().with_url(format!("hdfs://{}", location.authority()));
+        // By default the client tries for minutes before it says that the NameNodes are down. Our callers try again anyway.
+        builder = builder.with_config([("dfs.client.failover.max.attempts", "2")]);
         if let Some(folder) = &self.conf_dir {
             builder = builder.with_config_dir(folder);
         }
@@ -132,7 +134,7 @@ impl Storage for Hdfs {
 ///
 /// Once the NameNode knows the full length, the last block is committed, and asking again needs nothing of the first try.
 async fn close(client: &Client, writer: &mut FileWriter, path: &str, length: usize) -> hdfs_native::Result<()> {
-    let mut patience = CLOSE_PATIENCE;
+    let (mut patience, mut asked_before) = (CLOSE_PATIENCE, false);
     loop {
         let committed = async {
             loop {
@@ -145,8 +147,13 @@ async fn close(client: &Client, writer: &mut FileWriter, path: &str, length: usi
         };
         tokio::select! {
             biased;
-            closed = writer.close() => return closed,
+            closed = writer.close() => return match closed {
+                // A try that was given up may have closed the file after all, and then our lease is gone.
+                Err(_) if asked_before && client.recover_lease(path).await? => Ok(()),
+                closed => closed,
+            },
             outcome = committed => outcome?,
         }
+        asked_before = true;
     }
 }

@@ -87,6 +87,19 @@ CASES = {
     ),
     "overwrite-full-acid": _overwrite(FULL_ACID),
     "overwrite-insert-only": _overwrite(INSERT_ONLY),
+    # Loaded files have no row ids of their own: readers make them up from the folder, and deletes depend on that.
+    "load-data": Case(
+        f"""
+        create table {{db}}.loaded (id int, v string) {FULL_ACID};
+        insert into {{db}}.loaded values (9, 'old');
+        insert overwrite directory '/tmp/{{db}}/first' stored as orc select stack(2, 1, 'a', 2, 'b') as (id, v);
+        load data inpath '/tmp/{{db}}/first' overwrite into table {{db}}.loaded;
+        insert overwrite directory '/tmp/{{db}}/second' stored as orc select 3 id, 'c' v;
+        load data inpath '/tmp/{{db}}/second' into table {{db}}.loaded;
+        delete from {{db}}.loaded where id = 1;
+        """,
+        {"{db}.loaded": [2, 3]},
+    ),
     "truncate": Case(
         f"""
         create table {{db}}.refilled (id int, v string) {FULL_ACID};

@@ -30,6 +30,33 @@ def test_existing_tables_are_copied_and_then_followed(scenario: Scenario) -> Non
     scenario.assert_converges({acid: [3], empty: [1], parts: [2, 3, 4, 5]})
 
 
+def test_a_table_that_was_made_transactional_keeps_its_older_rows(scenario: Scenario) -> None:
+    """It lies under the external root, and its first files are in no ACID folder."""
+    table = f"{scenario.database}.converted"
+    scenario.source.sql(f"""
+        create database {scenario.database};
+        create table {table} (id int, v string) stored as orc tblproperties('no_auto_compaction'='true');
+        insert into {table} values (1, 'a'), (2, 'b');
+        alter table {table} set tblproperties('EXTERNAL'='FALSE', 'transactional'='true');
+    """)
+    scenario.start_and_catch_up()
+    scenario.source.sql(f"delete from {table} where id = 1;\ninsert into {table} values (3, 'c')")
+    scenario.assert_converges({table: [2, 3]})
+
+
+def test_a_managed_folder_that_was_made_in_advance_is_used(scenario: Scenario, writer: Writer) -> None:
+    folder = f"/custom/{scenario.database}"
+    scenario.source.sql(f"create database {scenario.database} managedlocation '{folder}'")
+    scenario.target.sql(f"insert overwrite directory '{folder}' select 1")
+    table = f"{scenario.database}.t"
+    scenario.source.sql(f"create table {table} (id int, v string) {FULL_ACID}")
+    writer.commit_row(1, table)
+    source, target = (f"{scenario.lab.root(side)}/custom" for side in ("source", "target"))
+    scenario.config.locations = {source: target}
+    scenario.daemon.start()
+    scenario.assert_converges({table: [1]})
+
+
 def test_compacted_tables_are_readable(scenario: Scenario, writer: Writer) -> None:
     """A compacted directory is named after a transaction of the source, which means nothing on the target."""
     major, minor = scenario.create_tables("major", "minor")
