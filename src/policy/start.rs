@@ -9,7 +9,7 @@ use tokio_util::sync::CancellationToken;
 use super::{Halt, Resync, Runner, Upkeep};
 use crate::apply::Applier;
 use crate::clock::Moment;
-use crate::config::Pattern;
+use crate::config::{DatabaseRule, Pattern};
 use crate::copy::Copier;
 use crate::error::Result;
 use crate::journal::{Identity, Journal, Progress, Saved};
@@ -43,7 +43,9 @@ impl Policy {
             let applied = unfinished.as_ref().map_or(state.position.cursor, |batch| batch.after);
             board.source.set_cursor(board.name(), applied);
             board.update(|report| {
-                report.proven = progress.replicated_through.map(Moment::from_millis);
+                // It says nothing of tables that the policy has gained since.
+                let is_same = progress.selection == selection_of(&board.policy.databases);
+                report.proven = progress.replicated_through.filter(|_| is_same).map(Moment::from_millis);
                 report.last_write = progress.last_write.clone();
             });
             board.show(state, unfinished.as_ref());
@@ -197,11 +199,7 @@ impl Runner {
     /// Finds what exists on the source, at the first start and whenever the selection has changed.
     async fn select_tables(&mut self) -> Result<(), Halt> {
         let rules = &self.planner.scope().databases;
-        let pattern = |pattern: &Option<Pattern>| pattern.as_ref().map_or("", |pattern| pattern.as_str()).to_owned();
-        let selection = rules.iter().map(|rule| {
-            [rule.source().into(), rule.target().into(), pattern(&rule.include), pattern(&rule.exclude)].join("\t")
-        });
-        let selection = selection.collect::<Vec<_>>().join("\n");
+        let selection = selection_of(rules);
         if selection == self.progress.selection {
             return Ok(());
         }
@@ -215,6 +213,16 @@ impl Runner {
         self.checkpoint(Some(&batch)).await?;
         self.complete(batch, false).await
     }
+}
+
+/// Changes whenever the rules may select other tables.
+fn selection_of(rules: &[DatabaseRule]) -> String {
+    let line = |rule: &DatabaseRule| {
+        let [include, exclude] =
+            [&rule.include, &rule.exclude].map(|pattern| pattern.as_ref().map_or("", Pattern::as_str));
+        [rule.source(), rule.target(), include, exclude].join("\t")
+    };
+    rules.iter().map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// Those of the databases that exist, their tables, and the names of those with functions.

@@ -175,7 +175,10 @@ async fn a_wider_selection_is_followed_and_a_new_destination_is_refused() {
 
     rig.stop();
     rig.edit_config(", exclude = \"B\"", ", include = \"(?!c).*\"");
+    rig.sandbox.target.server.set_down(true);
     rig.start();
+    assert_eq!(rig.policy().rpo_seconds, None, "the target has none of the new table");
+    rig.sandbox.target.server.set_down(false);
     rig.catch_up();
     assert_eq!(rig.rows("b").await, ["first"]);
 

@@ -1,12 +1,24 @@
 """Each side compacts and cleans by itself, and replay is not disturbed."""
 
+import time
+
 from harness.scenario import Scenario
 from harness.waiting import until
 from hivelab.writer import Writer
 
+INITIATOR_INTERVAL_SECONDS = 2
 COMPACTS_EARLY = (
     "stored as orc tblproperties('transactional'='true', 'compactorthreshold.hive.compactor.delta.num.threshold'='3')"
 )
+
+
+def stop_compacting(scenario: Scenario, table: str) -> None:
+    """On either side, the lab's eager cleaner can remove a base from under a query that a compaction overtakes."""
+    scenario.source.sql(f"alter table {table} set tblproperties('no_auto_compaction'='true')")
+    scenario.daemon.catch_up()
+    time.sleep(2 * INITIATOR_INTERVAL_SECONDS)  # a round that is under way may still queue one
+    sides = (scenario.source.metastore, scenario.target.metastore)
+    until("no compaction is left", lambda: not any(side.unfinished_compactions(table) for side in sides), timeout=120)
 
 
 def test_the_target_compacts_by_itself_and_replay_goes_on(scenario: Scenario, writer: Writer) -> None:
@@ -23,6 +35,7 @@ def test_the_target_compacts_by_itself_and_replay_goes_on(scenario: Scenario, wr
     until("the target has compacted", compacted_after_another_commit, timeout=150, interval=1)
     assert "delta_0000001_0000001_0000" not in scenario.target.directories(table)
 
+    stop_compacting(scenario, table)
     # These must find rows that the target's compactor has rewritten.
     scenario.source.sql(f"""
         delete from {table} where id = 1;

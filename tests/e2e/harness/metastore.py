@@ -66,6 +66,13 @@ class Metastore:
             where "CC_STATE" = 's' and "CC_DATABASE" || '.' || "CC_TABLE" = '{table}'
         """)
 
+    def unfinished_compactions(self, table: str) -> int:
+        """Those that are queued or running. One that only waits for the cleaner changes nothing for a new query."""
+        return self._number(f"""
+            select count(*) from "COMPACTION_QUEUE"
+            where "CQ_STATE" in ('i', 'w') and "CQ_DATABASE" || '.' || "CQ_TABLE" = '{table}'
+        """)
+
     def next_write_ids(self, database: str) -> dict[str, int]:
         rows = self._lines(
             f"""select "NWI_TABLE", "NWI_NEXT" from "NEXT_WRITE_ID" where "NWI_DATABASE" = '{database}'"""
