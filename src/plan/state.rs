@@ -49,7 +49,7 @@ pub struct TableState {
     pub first_seen: Option<WriteId>,
     /// The newest transaction when a write last ended. Those up to it may not have seen that write.
     pub concurrent_through: TxnId,
-    /// Partitions whose row count an aborted write has changed. Later writes add to that count.
+    /// Partitions whose row count is from an aborted write, or from an outdated ANALYZE. Later writes add to that count.
     pub miscounted: BTreeSet<String>,
     /// By partition, the columns that were once without values. Hive keeps their old bounds, and later writes add to those.
     pub stale_bounds: BTreeMap<String, BTreeSet<String>>,

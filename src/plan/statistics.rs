@@ -24,6 +24,8 @@ impl Planner {
     ) {
         if !accuracy.row_count {
             self.trust_count_again(table, partition);
+        } else if self.counts_an_old_state(table, id) {
+            self.state.tables.entry(table).miscounted.insert(partition.to_owned());
         }
         if self.state.tables.get(table).is_some_and(|state| state.stale_bounds.contains_key(partition))
             && accuracy.columns.is_empty()
@@ -33,6 +35,14 @@ impl Planner {
         if let Some(statistics) = self.reported(table, partition, id) {
             (statistics.image, statistics.accuracy) = (image, accuracy);
         }
+    }
+
+    /// ANALYZE, which also follows a compaction, reports under the highest write id that it saw. If another write has
+    /// begun since, its count may lack that one.
+    fn counts_an_old_state(&self, table: &TableName, id: WriteId) -> bool {
+        let Some(state) = self.state.tables.get(table).filter(|_| id > WriteId(0)) else { return false };
+        let open: Vec<WriteId> = self.open_writes(table).map(|(_, open)| open).collect();
+        !open.contains(&id) && (id < state.source_highest || !open.is_empty())
     }
 
     pub(super) fn note_columns(

@@ -193,6 +193,20 @@ fn a_write_log_that_lacks_an_altered_partition_is_not_trusted() {
 }
 
 #[test]
+fn a_count_that_builds_on_an_outdated_analyze_is_not_vouched_for() {
+    let mut events = events_through("COMMIT_TXN", 3);
+    let alters: Vec<_> =
+        (0..events.len()).filter(|index| events[*index].notification.event_type == "ALTER_TABLE").collect();
+    // The first write's count arrives once more, after the second write has begun.
+    events.insert(alters[2], events[alters[1]].clone());
+    let first = events[0].id().0;
+    events.iter_mut().zip(first..).for_each(|(event, id)| event.notification.event_id = EventId(id));
+    let mut planner = planner_for(&events, SHOP);
+    assert_eq!(outline(&planner.plan(&events)).last().unwrap(), "commit orders 2");
+    assert!(planner.state.tables[&TableName::new("shop", "orders")].miscounted.contains(""));
+}
+
+#[test]
 fn other_databases_and_catalogs_give_no_steps() {
     let mut events = events_through("COMMIT_TXN", 1);
     assert_eq!(outline(&planner_for(&events, r#"databases = [{ name = "other" }]"#).plan(&events)), [""; 0]);

@@ -19,6 +19,8 @@ def stop_compacting(scenario: Scenario, table: str) -> None:
     time.sleep(2 * INITIATOR_INTERVAL_SECONDS)  # a round that is under way may still queue one
     sides = (scenario.source.metastore, scenario.target.metastore)
     until("no compaction is left", lambda: not any(side.unfinished_compactions(table) for side in sides), timeout=120)
+    # The lab's writer sends no snapshot with its alter, so a compaction's ANALYZE can leave the source a wrong count.
+    scenario.source.sql(f"analyze table {table} compute statistics")
 
 
 def test_the_target_compacts_by_itself_and_replay_goes_on(scenario: Scenario, writer: Writer) -> None:

@@ -68,8 +68,8 @@ class Scenario:
             on_source = pending.result()
         # Two sides that are both empty by a mistake in the test would be alike too.
         assert sorted(int(row.split("\t")[0]) for row in on_source.rows) == expected_ids, f"{table} on the source"
-        assert (on_target.rows, on_target.count) == (on_source.rows, on_source.count), table
-        # Against the rows, since after an empty overwrite Hive's own statistics mislead the source.
+        assert on_target.rows == on_source.rows, table
+        # Against the rows, since Hive's own statistics can mislead the source: after an empty overwrite, for one.
         extremes = f"{expected_ids[0]}\t{expected_ids[-1]}" if expected_ids else "NULL\tNULL"
         assert (on_target.count, on_target.lowest_and_highest_id) == (len(expected_ids), extremes), table
 
