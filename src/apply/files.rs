@@ -94,8 +94,11 @@ fn staged_partitions<'a>(write: &Write, files: &'a [String]) -> BTreeSet<&'a str
     let paths = files.iter().filter_map(|file| DataPath::parse(file, write.route.partition_keys));
     let is_plain =
         |path: &DataPath| path.folder.is_base() && !path.file.starts_with("bucket_") && !is_hidden(path.file);
-    let may_stage = write.is_lowest_open && !write.route.is_insert_only;
-    paths.filter(|path| may_stage && is_plain(path)).map(|path| path.partition).collect()
+    paths.filter(|path| may_stage(write) && is_plain(path)).map(|path| path.partition).collect()
+}
+
+fn may_stage(write: &Write) -> bool {
+    write.is_lowest_open && !write.route.is_insert_only
 }
 
 /// All that [`staged_partitions`] can give, from the step alone.
@@ -109,7 +112,7 @@ fn maybe_staged_partitions(write: &Write) -> BTreeSet<&str> {
 
 /// Gives staged bases their names, as the last thing before the commit. A load has one, so it still appears whole.
 pub async fn reveal(copier: &Copier, commit: &Commit) -> Result<(), Failure> {
-    for write in commit.writes.iter().filter(|write| write.is_lowest_open && !write.route.is_insert_only) {
+    for write in commit.writes.iter().filter(|write| may_stage(write)) {
         for partition in maybe_staged_partitions(write) {
             let (folder, base) = (write.route.to.join(partition), AcidFolder::base(write.id));
             let renamed = copier

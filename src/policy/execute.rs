@@ -4,7 +4,6 @@ use std::time::Duration;
 
 use super::{Halt, Runner};
 use crate::apply::Failure;
-use crate::error::ErrorKind;
 use crate::failpoint;
 use crate::plan::{Batch, Rejection};
 use crate::status::PolicyState;
@@ -29,7 +28,6 @@ impl Runner {
     pub(super) async fn complete(&mut self, mut batch: Batch, mut in_doubt: bool) -> Result<(), Halt> {
         let mut refusals = (usize::MAX, 0);
         loop {
-            self.publish(Some(&batch));
             let board = self.board.clone();
             let Err(failure) =
                 self.applier.apply(&mut batch, in_doubt, &self.journal, &|commit| board.record_commit(commit)).await
@@ -38,7 +36,7 @@ impl Runner {
             };
             let rejection = match failure {
                 Failure::Table(rejection) => Some(rejection),
-                Failure::Service(error, Some(table)) if error.kind != ErrorKind::Unreachable => {
+                Failure::Service(error, Some(table)) => {
                     refusals = (batch.steps.len(), if refusals.0 == batch.steps.len() { refusals.1 + 1 } else { 1 });
                     tokio::time::sleep(REFUSAL_PAUSE).await;
                     in_doubt = true;
@@ -58,7 +56,6 @@ impl Runner {
             self.check_halt()?;
         }
         self.reporter.clear();
-        self.publish(None);
         self.board.resume();
         failpoint::reach("before-checkpoint");
         self.checkpoint(None).await?;
